@@ -6,7 +6,7 @@ import stat
 import struct
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, TYPE_CHECKING
@@ -28,6 +28,9 @@ MAX_DECODED_BYTES = 2_000_000_000
 # Pillow knows more, some of which it hands to outside programs. Its built-in five come first.
 _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "PPM", "WEBP", "AVIF", "JPEG2000", "TIFF")
 _TIFF_MAGIC = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
+_JPEG_FRAMES, _JPEG_SCAN = (0xFFC0, 0xFFC1, 0xFFC2), 0xFFDA
+# Tables, comments, and each application segment but the one in which EXIF or XMP turns a picture.
+_JPEG_ASIDES = frozenset({0xFFC4, 0xFFDB, 0xFFDD, 0xFFFE, 0xFFE0, *range(0xFFE2, 0xFFF0)})
 _MAKE, _MODEL, _ORIENTATION = 271, 272, 274
 _TOO_MANY_PIXELS = f"over the limit of {MAX_PIXELS // 10**6} megapixels: scale it down"
 
@@ -61,6 +64,10 @@ class Header:
 
 def read_size(source: Source) -> Size:
     """The upright size."""
+    # Whatever goes wrong here happens again below, where it is put into words.
+    with suppress(OSError, ValueError, Refusal, struct.error), _open_file(source) as file:
+        if size := _plain_jpeg_size(file):
+            return size
     with open_header(source) as header:
         return header.size
 
@@ -116,6 +123,27 @@ def _open_file(source: Source) -> IO[bytes]:
     if length > MAX_FILE_BYTES:
         raise Refusal(f"over the limit of {MAX_FILE_BYTES // 10**6} MB a file: scale it down")
     return io.BytesIO(source) if isinstance(source, bytes) else open(source, "rb")  # noqa: PTH123
+
+
+def _plain_jpeg_size(file: IO[bytes]) -> Size | None:
+    """The size of an ordinary JPEG that states no orientation; None for any other file.
+
+    Pillow parses every table on the way, which is most of the time to count a folder's tokens.
+    """
+    if file.read(2) != b"\xff\xd8":
+        return None
+    size = None
+    while True:
+        marker, length = struct.unpack(">HH", file.read(4))
+        segment = file.read(max(length - 2, 0))
+        if marker == _JPEG_SCAN:
+            return size
+        if marker in _JPEG_FRAMES:
+            bits, height, width, bands = struct.unpack_from(">BHHB", segment)
+            usual = bits == 8 and bands in (1, 3, 4) and 0 < height * width <= MAX_PIXELS
+            size = Size(height, width) if usual else None
+        elif marker not in _JPEG_ASIDES:
+            return None
 
 
 def _read_header(file: IO[bytes]) -> Header:
