@@ -118,6 +118,7 @@ def test_a_verdict_does_not_carry_over_to_other_bytes(tmp_path, old, new):
 
 def test_force_needs_a_reason_and_keeps_it_as_text(cli, old, new):
     assert "needs a reason" in cli("release", "promote", new, "--force", " ").err
+    assert "not UTF-8" in cli("release", "promote", new, "--force", "caf\udce9").err
     reason = "it's [bold]urgent'); --"
     assert cli("release", "promote", new, "--force", reason, "--json").json["reason"] == reason
     assert f"forced: {reason}" in cli("release", "list").out

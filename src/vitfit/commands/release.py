@@ -1,6 +1,7 @@
 """Promote a bundle, roll back, and list what has been released."""
 
 import builtins
+import re
 from pathlib import Path
 
 from vitfit.bundle import Bundle, check_can_predict, open_bundle
@@ -28,6 +29,8 @@ def promote(
     """
     if force is not None and not (isinstance(force, str) and force.strip()):
         raise InputError("--force needs a reason, which the registry keeps")
+    if force and re.search(r"[\ud800-\udfff]", force):
+        raise InputError("the reason for --force is not UTF-8: type it again, in ASCII if need be")
     bundle = open_bundle(model)
     check_can_predict(model, bundle.manifest.head, bundle.manifest.head_trained)
 
