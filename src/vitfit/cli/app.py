@@ -4,7 +4,7 @@ import re
 import sys
 from importlib import import_module
 from itertools import islice
-from typing import Any, NoReturn
+from typing import Annotated, Any, NoReturn
 
 import typer
 from typer.core import TyperCommand, TyperGroup, TyperOption
@@ -79,8 +79,21 @@ app = typer.Typer(
 )
 
 
+def _print_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print("vitfit", version("vitfit"))
+        raise typer.Exit
+
+
 @app.callback()
-def _main() -> None:
+def _main(
+    version: Annotated[
+        bool,
+        typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version."),
+    ] = False,
+) -> None:
     """Fit a vision transformer to your images, resolution and latency budget.
 
     Sizes are HEIGHTxWIDTH. Exit status: 0 done, 1 the gate was not passed, 2 bad input.

@@ -16,7 +16,7 @@ def cost(
     model: Annotated[
         str | None,
         Argument(
-            metavar="[MODEL]",
+            metavar="MODEL",
             help="A bundle, a Hugging Face id or a local checkpoint. By default, ViT-B/16.",
         ),
     ] = None,

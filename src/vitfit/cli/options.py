@@ -12,12 +12,12 @@ Model = Annotated[
     str, Argument(metavar="MODEL", help="A bundle, a Hugging Face id or a local checkpoint.")
 ]
 Models = Annotated[
-    list[str], Argument(metavar="MODEL...", help="Bundles, Hugging Face ids or local checkpoints.")
+    list[str], Argument(metavar="MODEL", help="Bundles, Hugging Face ids or local checkpoints.")
 ]
 _DATA = "A CSV with path and label columns, or a folder of class folders."
 DataArgument = Annotated[Path, Argument(metavar="DATA", help=_DATA)]
 Data = Annotated[Path, Option("--data", metavar="DATA", help=_DATA)]
-ImagesArgument = Annotated[list[Path], Argument(metavar="IMAGES...", help="Files or folders.")]
+ImagesArgument = Annotated[list[Path], Argument(metavar="IMAGES", help="Files or folders.")]
 Images = Annotated[
     list[Path], Option("--images", metavar="IMAGES", help="A file or folder. Repeat for more.")
 ]

@@ -62,13 +62,13 @@ class _Notes(logging.Handler):
 
 
 @contextmanager
-def showing_progress() -> Iterator[None]:
+def showing_progress(*, bars: bool = True) -> Iterator[None]:
     """Show notes, and each task: as a bar on a terminal, elsewhere as a line once it is slow."""
     handler, level = _Notes(), progress.log.level
     progress.log.addHandler(handler)
     progress.log.setLevel(logging.INFO)
     try:
-        if sys.stderr.isatty():
+        if bars and sys.stderr.isatty():
             with _bars() as watcher, progress.watched_by(watcher):
                 yield
         else:
@@ -111,13 +111,18 @@ def _bars() -> Iterator[progress.Watcher]:
         refresh_per_second=2,
     )
 
+    # Importing torch, loading weights and writing a report take seconds, and announce no task.
+    between = display.add_task("Working", total=None)
+
     @contextmanager
     def bar(description: str, total: float | None) -> Iterator[progress.Update]:
+        display.update(between, visible=False)
         handle = display.add_task(printable(description), total=total)
         try:
             yield lambda done: display.update(handle, completed=done)
         finally:
             display.remove_task(handle)
+            display.update(between, visible=len(display.tasks) == 1)
 
     with display:
         yield bar

@@ -12,7 +12,7 @@ from vitfit.cli.output import showing_progress
 
 def serve(
     model: Annotated[
-        str | None, Argument(metavar="[MODEL]", help="A bundle, hub id or local checkpoint.")
+        str | None, Argument(metavar="MODEL", help="A bundle, hub id or local checkpoint.")
     ] = None,
     registry: Annotated[
         Path | None, Option(metavar="DIR", help="Follow this registry's live version instead.")
@@ -30,7 +30,7 @@ def serve(
     """Answer uploaded images over HTTP, with a page to try it on."""
     from vitfit.commands.serve import serve
 
-    with showing_progress(), suppress(KeyboardInterrupt):
+    with showing_progress(bars=False), suppress(KeyboardInterrupt):
         serve(
             model,
             registry=registry,

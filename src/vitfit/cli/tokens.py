@@ -19,7 +19,7 @@ _MAX_ROWS = 100
 
 def tokens(
     images: Annotated[
-        list[Path] | None, Argument(metavar="[IMAGES]...", help="Files or folders.")
+        list[Path] | None, Argument(metavar="IMAGES", help="Files or folders.")
     ] = None,
     size: Annotated[
         list[str] | None, Option(metavar="HxW...", help="Sizes to count, in place of IMAGES.")
