@@ -1,6 +1,6 @@
 """Teach a small language model to name images, by training only a projector between two models.
 
-    pip install 'vitfit[language]'
+    pip install '.[language]'
     python examples/name_images.py DATA
 
 DATA is a folder of class folders, or a CSV with path and label columns. A quarter of each class is
@@ -23,6 +23,7 @@ import vitfit
 from vitfit.cli.output import print_line, showing_progress
 from vitfit.images.dataset import read_dataset
 from vitfit.models.devices import torch_device
+from vitfit.models.hub import HubFolder
 from vitfit.multimodal.bridge import Bridge, train_projector
 from vitfit.multimodal.projector import Projector
 from vitfit.multimodal.vector_file import StoredVectors
@@ -76,8 +77,12 @@ def run(given):
         vectors = StoredVectors(file)
 
     dtype = torch.bfloat16 if uses_bfloat16(torch_device("auto")) else torch.float32
-    language_model = AutoModelForCausalLM.from_pretrained(LANGUAGE, dtype=dtype)
-    tokenizer = AutoTokenizer.from_pretrained(LANGUAGE)
+    # Unless told not to, transformers asks the Hub about a model that it has cached.
+    cached = HubFolder(LANGUAGE).cached("model.safetensors") is not None
+    tokenizer = AutoTokenizer.from_pretrained(LANGUAGE, local_files_only=cached)
+    language_model = AutoModelForCausalLM.from_pretrained(
+        LANGUAGE, dtype=dtype, local_files_only=cached
+    )
     projector = Projector(embedded.width, language_model.config.hidden_size, seed=given.seed)
     training = train_projector(
         Bridge(projector, language_model, tokenizer, PROMPT),
