@@ -24,7 +24,7 @@ import vitfit
 from vitfit.adaptation.agreement import observe
 from vitfit.adaptation.resize import resize
 from vitfit.adaptation.views import read_all
-from vitfit.commands.transfer import adapt
+from vitfit.commands.transferring import adapt
 from vitfit.images.files import find_images
 from vitfit.training.speed import reuse_freed_memory, uses_bfloat16
 

@@ -98,6 +98,26 @@ def test_flops_of_transformers_models_match_pytorch_s_counter(tmp_path, model_cl
     assert cost.flops == pytest.approx(counted_flops(model, cost.size), rel=0.002)
 
 
+@pytest.mark.parametrize(
+    "processor",
+    [
+        None,
+        {"size": {"shortest_edge": 64}, "crop_size": {"height": 56, "width": 56}},
+        {"size": {"height": 28, "width": 42}, "crop_size": 56, "do_center_crop": False},
+        {"size": 64, "crop_size": 42},
+    ],
+)
+def test_dinov2_is_counted_at_the_size_that_it_loads_at(tmp_path, processor):
+    small = {"hidden_size": 16, "num_attention_heads": 2, "num_hidden_layers": 1}
+    config = transformers.Dinov2Config(image_size=70, **small)
+    transformers.Dinov2Model(config).save_pretrained(tmp_path)
+    if processor:
+        (tmp_path / "preprocessor_config.json").write_text(json.dumps(processor))
+    (cost,) = vitfit.cost(tmp_path)
+    assert cost.size == vitfit.load(tmp_path).contract.size
+    assert (cost.size == (70, 70)) == (processor is None)
+
+
 def test_swin_s_attention_grows_with_the_pixels_and_not_their_square(tmp_path):
     folder = timm_folder(tmp_path, "swin_tiny_patch4_window7_224")
     small, large = vitfit.cost(folder, size=[224, (448, 896)])

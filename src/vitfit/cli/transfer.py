@@ -7,7 +7,6 @@ from typer import Option
 
 from vitfit.cli import described, options
 from vitfit.cli.output import print_json, print_line, print_table, showing_progress
-from vitfit.geometry import parse_size
 
 if TYPE_CHECKING:
     from vitfit.adaptation.repair import Findings
@@ -64,14 +63,13 @@ def transfer(
 
     For a model that states its own normalisation, --mean and --std give it a new one.
     """
-    new_size = None if size is None else parse_size(size)
     from vitfit.commands.transfer import transfer
 
     with showing_progress():
         result = transfer(
             model,
             output,
-            size=new_size,
+            size=size,
             patch=patch,
             channels=channels,
             channel_order=channel_order,

@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from vitfit.commands.backends import open_backend
+from vitfit.commands.checks import check_any_exists
 from vitfit.errors import InputError
 from vitfit.images.appearance import appearances
 from vitfit.images.attributes import automatic_columns, wanted_columns
@@ -45,10 +46,13 @@ def audit(
         if Path(output).suffix.lower() not in (".jpg", ".jpeg", ".png"):
             raise InputError(f"{output} is to hold a picture of examples: end it in .jpg or .png")
         check_destination(Path(output), overwrite=overwrite)
+    sides = [[side] if isinstance(side, str | Path) else [*side] for side in (reference, images)]
+    for places in sides:
+        check_any_exists(places)
     backend = open_backend(model, device=device)
     old, new = (
         list_images(places, backend.contract.labels, group=group, no_group=no_group)
-        for places in (reference, images)
+        for places in sides
     )
     old_survey, new_survey = survey_each([old.paths, new.paths])
     wanted = wanted_columns(new, automatic_columns(new_survey), slice or ())
@@ -74,7 +78,7 @@ def observe(backend: Backend, dataset: Dataset) -> Observed:
         paths=dataset.paths,
         groups=dataset.groups,
         embeddings=np.concatenate(embeddings),
-        appearances=appearances(dataset.paths),
+        appearances=appearances(dataset.paths, backend.contract.sample_range),
         truth=_truth(dataset, backend),
         predicted=predicted,
     )

@@ -58,11 +58,11 @@ def bench(
     seconds = math.inf if runs else DEFAULT_SECONDS
     if time is not None:
         seconds = units.seconds(time)
-    found = find_images([images] if isinstance(images, str | Path) else images)
+    found = find_images(images)
     spread = np.linspace(0, len(found) - 1, min(len(found), MOST_IMAGES), dtype=int)
     paths = [found[index] for index in spread]
-    subjects = open_subjects(models, device, to_predict=False)
     sizes = survey(paths).sizes
+    subjects = open_subjects(models, device, to_predict=False)
     differences = [other_differences(subject, subjects[0]) for subject in subjects]
     rows = []
     for size in batches:

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from vitfit import bundle, staging
+from vitfit import bundle, staging, units
 from vitfit.commands.fit import fit
 from vitfit.commands.fit_request import FitResult
 from vitfit.images.drawn import draw_receipts
@@ -25,6 +25,7 @@ def demo(
 ) -> FitResult:
     """Draw receipts into OUTPUT/receipts, and fit a model to them in OUTPUT/model."""
     receipts, fitted = Path(output) / "receipts", Path(output) / "model"
+    units.seconds(time)
     bundle.check_destination(fitted, overwrite=overwrite)
     from vitfit.models.loading import load_model
 

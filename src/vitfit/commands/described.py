@@ -25,15 +25,15 @@ def description_of(
     std: Numbers | None,
     labels: Names | None,
 ) -> "Description":
-    from vitfit.models.bare_weights import Description
-
-    return Description(
-        arch,
+    stated = (
         None if size is None else parse_size(size),
         None if mean is None else _numbers(mean, "--mean"),
         None if std is None else _numbers(std, "--std"),
         None if labels is None else class_names(labels, "--from-labels"),
     )
+    from vitfit.models.bare_weights import Description  # Last, since it brings torch.
+
+    return Description(arch, *stated)
 
 
 def class_names(given: Names, flag: str) -> list[str]:

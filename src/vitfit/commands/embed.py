@@ -6,18 +6,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from vitfit.adaptation.resize import resize
+from vitfit.commands.checks import check_any_exists, check_model
 from vitfit.contract import Crop
 from vitfit.costing.tiling import Tiling
 from vitfit.errors import InputError
 from vitfit.geometry import Grid, Size, SizeLike
 from vitfit.images.files import find_images
-from vitfit.models.loading import load_model
-from vitfit.multimodal.embedding import Embedder, Kind, feature_grid
-from vitfit.multimodal.vector_file import check_vector_file, vector_file
+from vitfit.multimodal.vector_file import Kind, check_vector_file, vector_file
 from vitfit.progress import track
 from vitfit.runtime.backend import Device
-from vitfit.training.team import Team
 
 
 @dataclass(frozen=True)
@@ -55,9 +52,20 @@ def embed(
     """
     kind = vectors or ("patches" if detail == "high" or pool > 1 else "class")
     _check_options(kind, detail, pool, tile)
-    output, team = Path(output), Team(device)
-    team.lead(lambda: check_vector_file(output, overwrite=overwrite))
-    paths = team.lead(lambda: find_images(images))
+    output = Path(output)
+    check_vector_file(output, overwrite=overwrite)
+    check_model(model, size)
+    found = find_images(images)
+    check_any_exists(found)
+
+    # Bad input has been refused by now, without the wait for torch.
+    from vitfit.adaptation.resize import resize
+    from vitfit.models.loading import load_model
+    from vitfit.multimodal.embedding import Embedder, feature_grid
+    from vitfit.training.team import Team
+
+    team = Team(device)
+    paths = team.lead(lambda: found)  # One list for all, though a folder may be growing.
     encoder = load_model(model)
     if size is not None or crop is not None:
         encoder = resize(encoder, encoder.contract.size if size is None else size, crop=crop)

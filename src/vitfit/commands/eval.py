@@ -7,6 +7,7 @@ from vitfit.commands.evidence import Assessment
 from vitfit.commands.subjects import open_subjects, other_differences
 from vitfit.commands.trials import Ground
 from vitfit.contract import Record
+from vitfit.images.attributes import check_slice_names
 from vitfit.images.dataset import read_dataset
 from vitfit.images.duplicates import Leak
 from vitfit.measure.compare import Comparison
@@ -49,10 +50,12 @@ def eval(
     if report:
         check_report_folder(report, overwrite=overwrite)
     dataset = read_dataset(data, group=group, no_group=no_group)
+    slices = [slice] if isinstance(slice, str) else list(slice)
+    check_slice_names(dataset, slices)
     subjects = open_subjects(models, device)
     for subject in subjects:
         match_classes(dataset, subject.backend.contract.labels)
-    ground = Ground.of(dataset, slice, subjects)
+    ground = Ground.of(dataset, slices, subjects)
     first, *later = trials = [ground.trial(subject) for subject in subjects]
     comparisons = [None, *(ground.compare(trial, first) for trial in later)]
     if report:

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from vitfit import bundle
+from vitfit.commands.checks import check_model
 from vitfit.commands.fit_request import FitRequest, FitResult
 from vitfit.contract import Crop
 from vitfit.deadline import Deadline
@@ -86,6 +87,9 @@ def fit(
     )
     bundle.check_destination(output, overwrite=overwrite)
     baseline = request.given_baseline()
+    check_model(model, None if size == "auto" else size)
+    check_model(baseline)
+    check_model(compare)
     splits = request.read_splits(data, test, no_group=no_group)
 
     # Bad input has been refused by now, without the wait for torch.

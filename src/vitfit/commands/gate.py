@@ -6,10 +6,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from vitfit.bundle import VERDICTS, Bundle
+from vitfit.commands.checks import check_model
 from vitfit.commands.evidence import Assessment
 from vitfit.commands.subjects import Subject, open_subject
 from vitfit.commands.trials import Ground, Trial, recordable
 from vitfit.errors import InputError
+from vitfit.images.attributes import check_slice_names
 from vitfit.images.dataset import Dataset, read_dataset
 from vitfit.images.duplicates import Leak
 from vitfit.measure.hardware import this_hardware
@@ -123,6 +125,8 @@ def run_gate(
 
     `leaks` are any that the caller knows of, and `names` stand in for the two models' paths.
     """
+    check_slice_names(dataset, policy.slices)
+    check_model(baseline)
     new = open_subject(candidate, device, name=names[0], to_predict=False)
     old = None if baseline is None else open_subject(baseline, device, name=names[1])
     contract = new.backend.contract

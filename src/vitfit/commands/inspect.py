@@ -6,8 +6,10 @@ from typing import Any
 
 from vitfit.bundle import Bundle, Manifest, is_bundle, open_bundle
 from vitfit.commands.described import Names, Numbers
+from vitfit.commands.load import load
 from vitfit.errors import InputError
 from vitfit.geometry import SizeLike
+from vitfit.models.source import check_source
 from vitfit.runtime import fixed_image
 from vitfit.runtime.fixed_image import Reading, Replay
 
@@ -53,12 +55,11 @@ def inspect(
         )
         replays = _replays(bundle) if verify else ()
         return Inspection(str(model), bundle.manifest, bundle.digest, before, after, replays)
+    check_source(model)
     if verify:
         raise InputError(
             f"{model} is not a bundle, so it has nothing to replay: leave out --verify"
         )
-    from vitfit.commands.load import load
-
     loaded = load(
         model, arch=arch, from_size=from_size, mean=mean, std=std, from_labels=from_labels
     )

@@ -1,12 +1,15 @@
 """`load`: any model, as torch modules."""
 
 from pathlib import Path
+from typing import TYPE_CHECKING
 
+from vitfit.commands.checks import check_model
 from vitfit.commands.described import Names, Numbers, description_of
 from vitfit.errors import InputError
 from vitfit.geometry import SizeLike
-from vitfit.models.loading import load_model
-from vitfit.models.model import Model
+
+if TYPE_CHECKING:
+    from vitfit.models.model import Model
 
 
 def load(
@@ -17,9 +20,12 @@ def load(
     mean: Numbers | None = None,
     std: Numbers | None = None,
     from_labels: Names | None = None,
-) -> Model:
+) -> "Model":
     """Load a bundle, a Hugging Face id or a checkpoint. The keywords describe bare weights."""
+    check_model(model)
     description = description_of(arch, from_size, mean, std, from_labels)
+    from vitfit.models.loading import load_model
+
     loaded = load_model(model, description)
     if description.other_than(loaded.contract):
         raise InputError(

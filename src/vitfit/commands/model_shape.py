@@ -1,33 +1,49 @@
 """Finding a model's shape without torch, and without downloading its weights."""
 
 import json
+from dataclasses import replace
 from pathlib import Path
 
 from vitfit.costing.arithmetic import Shape
-from vitfit.costing.shapes import TensorShapes, read_tensor_shapes, timm_shape, transformers_shape
+from vitfit.costing.shapes import (
+    TensorShapes,
+    processor_size,
+    read_tensor_shapes,
+    timm_shape,
+    transformers_shape,
+)
 from vitfit.errors import InputError
 
-_CONFIG, _WEIGHTS = "config.json", "model.safetensors"
+_CONFIG, _PROCESSOR, _WEIGHTS = "config.json", "preprocessor_config.json", "model.safetensors"
 _MEND = "make it a bundle with vitfit transfer, and cost that"
 
 
-def read_shape(model: str | Path) -> Shape:
+def read_shape(model: str | Path, *, download: bool = True) -> Shape:
     """The shape of a bundle, a checkpoint's folder or weights file, or a Hugging Face id."""
     path = Path(model)
-    if path.exists():
-        folder = path if path.is_dir() else path.parent
-        config_file, weights = folder / _CONFIG, path / _WEIGHTS if path.is_dir() else path
-    else:
-        config_file, weights = _hub_files(str(model))
-    if not config_file.is_file():
+
+    def beside(name: str) -> Path | None:
+        if not path.exists():
+            return _cached(str(model), name) or (_fetched(str(model), name) if download else None)
+        file = (path if path.is_dir() else path.parent) / name
+        return file if file.is_file() else None
+
+    config_file = beside(_CONFIG)
+    if config_file is None:
         raise InputError(f"{model} has no {_CONFIG} to give its shape: {_MEND}")
+    weights = path if path.is_file() else config_file.with_name(_WEIGHTS)
     try:
         config = json.loads(config_file.read_bytes())
         if "architecture" not in config:
-            return transformers_shape(config)
+            shape = transformers_shape(config)
+            # DINOv2's config states its largest table, and it runs at its processor's size.
+            resizes = config["model_type"].startswith("dinov2") and "pretrained_cfg" not in config
+            if resizes and (processor := beside(_PROCESSOR)):
+                return replace(shape, size=processor_size(json.loads(processor.read_bytes())))
+            return shape
         if weights.is_file() and weights.suffix == ".safetensors":
             return timm_shape(config, read_tensor_shapes(weights))
-        if path.exists():
+        if path.exists() or not download:
             raise InputError(f"{model} has no {_WEIGHTS} to give its shape: {_MEND}")
         return timm_shape(config, _remote_shapes(str(model), config_file.parent.name))
     except InputError:
@@ -38,27 +54,23 @@ def read_shape(model: str | Path) -> Shape:
         ) from error
 
 
-def _hub_files(repository: str) -> tuple[Path, Path]:
-    """The config, and where the weights of the same revision are if they are cached."""
-    config = _cached_config(repository)
-    if config is None:
-        from vitfit.models.hub import HubFolder, is_hub_id
+def _fetched(repository: str, name: str) -> Path | None:
+    from vitfit.models.hub import HubFolder
+    from vitfit.models.source import check_source
 
-        config = HubFolder(repository).fetch(_CONFIG) if is_hub_id(repository) else None
-    if config is None:
-        raise InputError(f"{repository} is neither a path nor a Hugging Face model: check the name")
-    return config, config.with_name(_WEIGHTS)
+    check_source(repository)
+    return HubFolder(repository).fetch(name)
 
 
-def _cached_config(repository: str) -> Path | None:
+def _cached(repository: str, name: str) -> Path | None:
     """Follow the cache's documented layout: the library's own look-up imports an HTTP client."""
     from huggingface_hub.constants import HF_HUB_CACHE
 
     folder = Path(HF_HUB_CACHE, f"models--{repository.replace('/', '--')}")
     if not (folder / "refs" / "main").is_file():
         return None
-    config = folder / "snapshots" / (folder / "refs" / "main").read_text().strip() / _CONFIG
-    return config if config.is_file() else None
+    file = folder / "snapshots" / (folder / "refs" / "main").read_text().strip() / name
+    return file if file.is_file() else None
 
 
 def _remote_shapes(repository: str, revision: str) -> TensorShapes:

@@ -4,17 +4,16 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from vitfit.commands.checks import check_any_exists, check_model
 from vitfit.errors import InputError
 from vitfit.geometry import Size
 from vitfit.images.files import find_images
-from vitfit.models.devices import torch_device
-from vitfit.models.loading import load_model
 from vitfit.multimodal.folders import check_folder, indexed_folder, output_stems
-from vitfit.multimodal.segmentation import FEWEST_PATCHES, MOST_PATCHES, Segmenter
 from vitfit.progress import track
 from vitfit.runtime.backend import Device
 
 INDEX = "segments.json"
+FEWEST_PATCHES, MOST_PATCHES = 64, 4096
 
 
 @dataclass(frozen=True)
@@ -53,6 +52,14 @@ def segment(
         raise InputError(f"--patches is {patches}: use {FEWEST_PATCHES} to {MOST_PATCHES}")
     paths, output = find_images(images), Path(output)
     check_folder(output, INDEX, paths, overwrite=overwrite)
+    check_model(model)
+    check_any_exists(paths)
+
+    # Bad input has been refused by now, without the wait for torch.
+    from vitfit.models.devices import torch_device
+    from vitfit.models.loading import load_model
+    from vitfit.multimodal.segmentation import Segmenter
+
     found = Segmenter(load_model(model), patches, torch_device(device)).run(paths, alone=alone)
     results: list[Segmented | Unread] = []
     with indexed_folder(output, INDEX, results, overwrite=overwrite) as work:

@@ -13,6 +13,7 @@ import numpy as np
 
 from vitfit.bundle import CONFIG, GRAPH, WEIGHTS, Bundle, is_bundle, open_bundle
 from vitfit.commands.backends import open_backend, open_classifier
+from vitfit.commands.checks import check_model
 from vitfit.errors import InputError
 from vitfit.geometry import Size
 from vitfit.images.duplicates import TRAINED_ON, Fingerprints
@@ -38,6 +39,10 @@ class Subject:
     @property
     def runs_graph(self) -> bool:
         return bool(self.bundle and self.bundle.graph) and self.device != "cuda"
+
+    @property
+    def merges_tokens(self) -> bool:
+        return bool(self.bundle and self.runs_graph and self.bundle.merges_tokens)
 
     @cached_property
     def engine(self) -> str:
@@ -127,6 +132,8 @@ def open_subjects(
     listed = [models] if isinstance(models, str | Path) else models
     if not listed:
         raise InputError("no model is given: name at least one")
+    for model in listed:
+        check_model(model)
     return [open_subject(model, device, to_predict=to_predict) for model in listed]
 
 

@@ -12,7 +12,7 @@ from vitfit.bundle import checksum
 from vitfit.commands.subjects import Subject
 from vitfit.errors import InputError
 from vitfit.geometry import Size
-from vitfit.images.attributes import check_slice_names, slice_columns
+from vitfit.images.attributes import slice_columns
 from vitfit.images.dataset import Dataset
 from vitfit.images.duplicates import Leak, find_leaks
 from vitfit.images.survey import survey
@@ -42,6 +42,7 @@ class Trial:
             contract=self.subject.backend.contract,
             evaluation=self.evaluation,
             timing=self.timing,
+            merges_tokens=self.subject.merges_tokens,
         )
 
     def warnings(self) -> Iterator[str]:
@@ -73,10 +74,8 @@ class Ground:
     leaks: Mapping[Subject, tuple[Leak, ...]]
 
     @classmethod
-    def of(cls, dataset: Dataset, slices: str | Iterable[str], subjects: Iterable[Subject]) -> Self:
+    def of(cls, dataset: Dataset, slices: Sequence[str], subjects: Iterable[Subject]) -> Self:
         """Surveys a stretch at a time, as all of the fingerprints would outweigh all else."""
-        wanted = [slices] if isinstance(slices, str) else list(slices)
-        check_slice_names(dataset, wanted)
         seen = {each: prints for each in subjects if (prints := each.trained_on())}
         leaks: dict[Subject, tuple[Leak, ...]] = dict.fromkeys(seen, ())
         stretches = []
@@ -99,7 +98,7 @@ class Ground:
             brightness=np.concatenate([each.brightness for each in stretches]),
             bands=max(each.bands for each in stretches),
         )
-        columns = slice_columns(dataset, whole, wanted)
+        columns = slice_columns(dataset, whole, slices)
         return cls(dataset, whole.sizes, columns, leaks)
 
     @property

@@ -144,6 +144,15 @@ def transformers_shape(whole: dict[str, Any]) -> Shape:
     )
 
 
+def processor_size(stated: dict[str, Any]) -> Size:
+    """The size that an image processor hands to its model."""
+    cropped = stated.get("do_center_crop", True) and stated.get("crop_size")
+    size = cropped or stated.get("size")
+    if isinstance(size, dict):
+        size = size.get("shortest_edge") or (size["height"], size["width"])
+    return parse_size(size or _DEFAULTS["image_size"])
+
+
 def _plain_stage(kind: str, config: dict[str, Any]) -> Stage:
     width = config["hidden_size"]
     dinov2 = kind.startswith("dinov2")

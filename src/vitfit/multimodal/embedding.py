@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Sequence
 from itertools import chain, islice
 from pathlib import Path
-from typing import Literal
 
 import numpy as np
 import torch
@@ -14,12 +13,10 @@ from vitfit.geometry import Grid
 from vitfit.images.preprocess import Pixels, normalise
 from vitfit.images.stream import read_ahead
 from vitfit.models.model import Model
-from vitfit.multimodal.vector_file import Embedded
+from vitfit.multimodal.vector_file import Embedded, Kind
 from vitfit.multimodal.views import Views, pool_patches, read_views
 from vitfit.runtime.backend import Floats
 from vitfit.training.team import Team
-
-Kind = Literal["class", "patches"]
 
 # Larger batches are no faster on a processor, and only take memory.
 _PIXELS_A_BATCH = {"cpu": 8 * 224**2, "cuda": 128 * 224**2}

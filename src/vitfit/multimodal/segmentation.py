@@ -23,7 +23,6 @@ from vitfit.multimodal.regions import Region, choose, find_regions, unit
 from vitfit.progress import track
 from vitfit.runtime.backend import Floats
 
-FEWEST_PATCHES, MOST_PATCHES = 64, 4096
 _SAMPLE = 16
 _SHORTEST_SIDE = 4
 _TINT = (255, 40, 130)

@@ -12,7 +12,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -22,6 +22,8 @@ from vitfit import staging
 from vitfit.errors import InputError
 from vitfit.geometry import Grid, Size
 from vitfit.runtime.backend import Floats
+
+Kind = Literal["class", "patches"]
 
 
 @dataclass(frozen=True)
