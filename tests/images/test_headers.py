@@ -51,11 +51,20 @@ def test_an_orientation_is_found_wherever_it_is_stated():
             assert read_size(content) == header.size == (30, 20)
 
 
-def test_a_header_that_is_cut_short_is_refused():
+def test_a_header_that_is_cut_short_gets_pillow_s_answer():
+    def pillow_size(content):
+        with open_header(content) as header:
+            return header.size
+
+    def answer(read, content):
+        try:
+            return read(content)
+        except InputError as error:
+            return str(error)
+
     content = jpeg(20, 30)
-    for length in range(0, content.index(b"\xff\xda"), 7):
-        with pytest.raises(InputError):
-            read_size(content[:length])
+    for length in range(content.index(b"\xff\xda") + 2):
+        assert answer(read_size, content[:length]) == answer(pillow_size, content[:length])
 
 
 @pytest.mark.parametrize(("frame", "cause"), [("08ffffffff", "megapixels"), ("0800000010", "")])
