@@ -11,6 +11,8 @@ ChannelOrder = Literal["rgb", "bgr", "grey", "bands"]
 Positions = Literal["learned", "sincos", "relative", "rotary", "windows", "none"]
 Convention = Literal["timm", "transformers", "torchvision"]
 Resample = Literal["nearest", "box", "bilinear", "hamming", "bicubic", "lanczos"]
+SampleRange = tuple[float, float]
+"""The lowest and the highest value, as files store them."""
 
 
 class Record(BaseModel):
@@ -55,6 +57,8 @@ class Contract(Record):
     crop_fraction: float = 1.0
     """The share of the resized image's side that the `center` policy keeps."""
     resample: Resample = "bicubic"
+    sample_range: SampleRange | None = None
+    """What its training images of over eight bits span. Such files are read on that one scale."""
     labels: tuple[str, ...] = ()
     thresholds: dict[str, float] = {}
     """A class here is the answer whenever its probability reaches its threshold."""

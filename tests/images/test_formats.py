@@ -16,6 +16,7 @@ from vitfit.geometry import Size
 from vitfit.images.decode import open_picture
 from vitfit.images.headers import camera_name, open_header, read_size
 from vitfit.images.preprocess import load_pixels, normalise
+from vitfit.images.samples import shared_range
 
 UNDO = {2: 0, 3: 3, 4: 1, 5: 5, 6: 2, 7: 6, 8: 4}
 """EXIF orientation -> the Pillow transposition that a camera's stored picture has undergone."""
@@ -99,6 +100,52 @@ def test_sensor_data_in_a_sixteen_bit_file_fills_the_range(bits, encode, mode):
     picture = corners().convert(mode)
     values = (np.asarray(picture) / 255 * (2**bits - 1)).round().astype(np.uint16)
     assert (seen(encode(values)) == np.asarray(picture.convert("RGB"))).all()
+
+
+@pytest.mark.parametrize("encode", [imagecodecs.png_encode, tiff])
+@pytest.mark.parametrize("order", ["grey", "bands"])
+def test_a_dark_frame_stays_dark_on_the_scale_of_its_kind(encode, order):
+    def brightest(peak, sample_range):
+        wanted = contract(channels=1, channel_order=order, sample_range=sample_range)
+        return load_pixels(encode(np.full((32, 48), peak, np.uint16)), wanted).max()
+
+    assert [brightest(peak, (0, 61000)) for peak in (250, 4000, 65000)] == [1, 16, 253]
+    assert [brightest(peak, (0, 3900)) for peak in (250, 4000, 65000)] == [16, 249, 253]
+
+
+def test_a_dark_picture_saved_at_sixteen_bits_is_the_same_picture():
+    dark = np.asarray(scene(0)) // 20
+    assert (seen(imagecodecs.png_encode(dark.astype(np.uint16) * 257)) == dark).all()
+    assert (seen(tiff(dark.astype(np.float32), photometric="rgb")) == dark).all()
+
+
+def test_a_few_stray_files_do_not_set_the_range():
+    assert shared_range([(0, 900)] * 20 + [(0, 4000)] * 79 + [(-5, 65000)]) == (0, 4000)
+    assert shared_range([]) is None
+
+
+def test_no_data_does_not_set_the_scale():
+    content = tiff(np.int16([[-9999, 0, 4095]]), extratags=[(42113, "s", 0, "-9999", True)])
+    assert seen(content)[0, :, 0].tolist() == [0, 0, 255]
+
+
+def test_a_tiff_never_brings_in_the_files_that_it_names(tmp_path):
+    planes = "".join(
+        f'<TiffData FirstC="{at}" IFD="0" PlaneCount="1">'
+        f'<UUID FileName="{at}.ome.tif">urn:uuid:{at}</UUID></TiffData>'
+        for at in range(3)
+    )
+    for at in range(3):
+        description = (
+            f'<?xml version="1.0"?><OME UUID="urn:uuid:{at}"><Image ID="Image:0"><Pixels '
+            'DimensionOrder="XYCZT" Type="uint8" SizeX="48" SizeY="32" SizeC="3" SizeZ="1" '
+            f'SizeT="1">{planes}</Pixels></Image></OME>'
+        )
+        plane = np.full((32, 48), 50 + 90 * at, np.uint8)
+        tifffile.imwrite(tmp_path / f"{at}.ome.tif", plane, description=description, metadata=None)
+    assert tifffile.imread(tmp_path / "1.ome.tif").shape == (3, 32, 48)
+    assert (seen(tmp_path / "1.ome.tif") == 140).all()
+    assert (seen((tmp_path / "1.ome.tif").read_bytes()) == 140).all()
 
 
 def test_float_signed_and_negative_tiff():

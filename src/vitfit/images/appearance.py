@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
+from vitfit.contract import SampleRange
 from vitfit.geometry import Size
 from vitfit.images.decode import read_picture
 from vitfit.images.headers import open_header
@@ -28,17 +29,18 @@ NOTICEABLE = {
 _VIEW_PIXELS = 160_000
 
 
-def appearances(paths: Sequence[Path]) -> NDArray[np.float32]:
+def appearances(paths: Sequence[Path], known: SampleRange | None = None) -> NDArray[np.float32]:
     """Images x statistics. Tones are in grey levels, from 0 to 255."""
-    return np.array(list(read_all(_appearance, paths, "Measuring images")), np.float32)
+    measured = read_all(lambda path: _appearance(path, known), paths, "Measuring images")
+    return np.array(list(measured), np.float32)
 
 
-def _appearance(path: Path) -> tuple[float, ...]:
+def _appearance(path: Path, known: SampleRange | None) -> tuple[float, ...]:
     with open_header(path) as header:
         size = header.size
         scale = min(math.sqrt(_VIEW_PIXELS / math.prod(size)), 1)
         small = Size(*(max(round(side * scale), 3) for side in size))
-        (view,) = read_picture(header, small).resized(small, Image.Resampling.BILINEAR)
+        (view,) = read_picture(header, small, known).resized(small, Image.Resampling.BILINEAR)
     grey = np.asarray(view.convert("L"), np.float32)
     red, green, blue = (np.asarray(band, np.int16) for band in view.convert("RGB").split())
     spread = np.maximum(np.maximum(red, green), blue) - np.minimum(np.minimum(red, green), blue)

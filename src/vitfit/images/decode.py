@@ -3,8 +3,10 @@
 from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
+import numpy as np
 from PIL import Image
 
+from vitfit.contract import SampleRange
 from vitfit.geometry import Size
 from vitfit.images.colour import in_srgb, opaque
 from vitfit.images.headers import Header, Refusal, Source, open_header
@@ -45,6 +47,8 @@ class Decoded:
     size: Size
     """The size of that part at the file's own resolution."""
     profile: bytes | None
+    open_range: SampleRange | None = None
+    """What the file's values span, if it leaves open which value is white."""
 
     def resized(self, size: Size, resample: Image.Resampling) -> list[Image.Image]:
         """The layers in L or RGB. Colours are converted last, when the pixels are fewest."""
@@ -85,33 +89,39 @@ def open_picture(source: Source, at_least: Size | None = None) -> Image.Image:
     return picture
 
 
-def read_picture(header: Header, at_least: Size | None) -> Decoded:
-    if not isinstance(header.pixels, Image.Image):
-        return _upright((opaque(header.pixels().picture()),), header, header.profile)
+def read_picture(
+    header: Header, at_least: Size | None, known: SampleRange | None = None
+) -> Decoded:
+    """`known` is the range of other files of its kind, for one of over eight bits."""
     image, reduction = header.pixels, 1.0
+    if not isinstance(image, Image.Image) or image.mode.startswith(("I", "F")):
+        samples = _samples(header)
+        decoded = _upright((opaque(samples.picture(known)),), header, header.profile)
+        return replace(decoded, open_range=samples.open_range)
     if at_least:
         turned = header.size != header.stored
         if draft := image.draft(None, at_least if turned else at_least[::-1]):
             reduction = header.stored.width / draft[1][2]
     image.load()
-    if image.mode.startswith(("I", "F")):
-        image = Samples.of(image).picture()
     return _upright((opaque(image),), header, header.profile, reduction)
 
 
-def read_bands(header: Header, count: int) -> Decoded:
+def read_bands(header: Header, count: int, known: SampleRange | None) -> Decoded:
     """Every band as it is stored: no band is taken for alpha, and no colour is converted."""
-    if isinstance(header.pixels, Image.Image):
-        image = header.pixels
-        bands = Samples.of(image.convert() if image.mode in ("1", "P") else image).bands()
-    else:
-        bands = header.pixels().bands()
+    bands = _samples(header).bands(known)
     if len(bands) != count:
         raise Refusal(
             f"it has {len(bands)} band(s) and the model reads {count}: use images like those "
             "that the model was made for, or vitfit transfer --channels"
         )
     return _upright(bands, header, None)
+
+
+def _samples(header: Header) -> Samples:
+    if not isinstance(image := header.pixels, Image.Image):
+        return image()
+    plain = image.convert() if image.mode in ("1", "P") else image
+    return Samples(np.atleast_3d(np.asarray(plain)))
 
 
 def _upright(

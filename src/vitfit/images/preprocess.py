@@ -68,10 +68,10 @@ def normalise(pixels: Pixels, contract: Contract) -> NDArray[np.float32]:
 def _read(source: Source, contract: Contract, at_least: Size | None = None) -> Decoded:
     with open_header(source) as header:
         if contract.channel_order == "bands":
-            return read_bands(header, contract.channels)
+            return read_bands(header, contract.channels, contract.sample_range)
         reserve = _CENTER_RESERVE if contract.crop == "center" else 1
         needed = Size(*(round(side * reserve) for side in scaled_size(header.size, contract)))
-        return read_picture(header, at_least or needed)
+        return read_picture(header, at_least or needed, contract.sample_range)
 
 
 def _channels(layers: list[Image.Image], contract: Contract) -> Pixels:

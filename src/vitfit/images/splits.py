@@ -4,12 +4,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from vitfit.contract import SampleRange
 from vitfit.errors import InputError
 from vitfit.geometry import Size
 from vitfit.images.dataset import Dataset, dataset_of, read_dataset
 from vitfit.images.duplicates import Fingerprints, Leak, find_copies, find_leaks
 from vitfit.images.layouts import Part, read_parts, spelled_twice
 from vitfit.images.partition import hold_out, join_groups
+from vitfit.images.samples import shared_range
 from vitfit.images.survey import Survey, survey_each
 from vitfit.progress import log
 
@@ -27,6 +29,8 @@ class Splits:
     seen: Fingerprints
     leaks: list[Leak]
     """Between parts that the user made. Those made here have none."""
+    sample_range: SampleRange | None
+    """Of the images that were given to train on, for the contract."""
 
 
 @dataclass(frozen=True)
@@ -82,6 +86,7 @@ def prepare_splits(
         sizes=[*train.sizes, *validation.sizes],
         seen=train.prints + validation.prints,
         leaks=leaks,
+        sample_range=shared_range(surveys[list(datasets).index("train")].ranges),
     )
 
 

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from vitfit.contract import SampleRange
 from vitfit.errors import InputError
 from vitfit.geometry import Size
 from vitfit.images.dataset import Paths
@@ -31,6 +32,8 @@ class Survey:
     fingerprints: Fingerprints
     bands: int
     """The most that any of the images has."""
+    ranges: Sequence[SampleRange]
+    """Of each image that leaves open which value is white."""
 
 
 class _Look(NamedTuple):
@@ -38,6 +41,7 @@ class _Look(NamedTuple):
     camera: str
     bands: int
     record: NDArray[np.void]
+    open_range: SampleRange | None
 
 
 def survey(paths: Sequence[Path]) -> Survey:
@@ -59,7 +63,7 @@ def survey_each(lists: Sequence[Sequence[Path]]) -> list[Survey]:
 
 
 def _survey(paths: Sequence[Path], errors: list[InputError]) -> Survey:
-    sizes, cameras, bands = [], [], 0
+    sizes, cameras, ranges, bands = [], [], [], 0
     records = np.zeros(len(paths), RECORD)
     same_size: dict[Size, Size] = {}  # Equal values share one object, as most values are equal.
     for index, look in enumerate(track(read_ahead(_look, paths), "Checking images", len(paths))):
@@ -70,12 +74,15 @@ def _survey(paths: Sequence[Path], errors: list[InputError]) -> Survey:
         cameras.append(sys.intern(look.camera))
         bands = max(bands, look.bands)
         records[index] = look.record
+        if look.open_range:
+            ranges.append(look.open_range)
     names = paths.names if isinstance(paths, Paths) else [path.name for path in paths]
     brightness = records["tones"].mean(axis=1, dtype=np.float32) / np.float32(255)
-    return Survey(sizes, cameras, brightness, Fingerprints(names, records), bands)
+    return Survey(sizes, cameras, brightness, Fingerprints(names, records), bands, ranges)
 
 
 def _look(path: Path) -> _Look:
     with open_header(path) as header:
         decoded = read_picture(header, _VIEW)
-    return _Look(header.size, header.camera, header.bands, fingerprint(path, decoded))
+    record = fingerprint(path, decoded)
+    return _Look(header.size, header.camera, header.bands, record, decoded.open_range)

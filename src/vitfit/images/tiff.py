@@ -23,7 +23,8 @@ logging.getLogger("tifffile").addHandler(logging.NullHandler())
 
 def read_tiff_header(file: IO[bytes]) -> Header | None:
     """None for the kinds that Pillow shows rightly: palette, bilevel, CMYK, Lab and YCbCr."""
-    tiff = TiffFile(file)
+    # Microscopes' files name other files, which tifffile would open and read as further bands.
+    tiff = TiffFile(file, _multifile=False, is_mmstack=False, is_ndtiff=False)
     page = tiff.pages.first
     if "DNGVersion" in page.tags or ("SubIFDs" in page.tags and page.is_reduced):
         raise Refusal("a camera's raw file: develop it to JPEG or TIFF")
@@ -45,6 +46,8 @@ def read_tiff_header(file: IO[bytes]) -> Header | None:
 
     def read() -> Samples:
         values: NDArray[Any] = stored.asarray().reshape(shape)
+        if "GDAL_NODATA" in page.tags:  # Such as -9999, which would set the scale for all the rest.
+            values[values == page.nodata] = 0
         negative = page.photometric == PHOTOMETRIC.MINISWHITE
         return Samples(np.moveaxis(values, band_axis, 2), alpha, _stated_white(page), negative)
 
