@@ -78,6 +78,12 @@ class Bundle:
         """The serving graph, if one has been built."""
         return self.path / GRAPH if GRAPH in self.manifest.checksums else None
 
+    @property
+    def merges_tokens(self) -> bool:
+        """Whether the serving graph does, as the step that built it recorded."""
+        built = [step.details for step in self.manifest.history if step.action == "optimize"]
+        return bool(self.graph and built and built[-1].get("share", 1) != 1)
+
     def read(self, name: str) -> bytes:
         """The very bytes that the manifest vouches for, even if the folder has changed since."""
         if name not in self.manifest.checksums:

@@ -14,7 +14,7 @@ from torch import Tensor, nn
 
 from vitfit import bundle
 from vitfit.bundle import Bundle, Fate, HeadKind, Manifest, Step
-from vitfit.contract import Contract
+from vitfit.contract import Contract, SampleRange
 from vitfit.errors import InputError
 from vitfit.models import surgery
 from vitfit.models.architecture import Architecture, Tensors
@@ -192,6 +192,11 @@ class Model:
         """The encoder under a new, untrained head, or under none."""
         return surgery.with_head(self, kind, labels)
 
+    def on_scale(self, sample_range: SampleRange | None) -> "Model":
+        """The model reading deep images on the scale of that range. None keeps its own."""
+        contract = self.contract.changed(sample_range=sample_range or self.contract.sample_range)
+        return replace(self, contract=contract).copy()
+
     def shortened(self, blocks: int) -> "Model":
         """The first `blocks` blocks; the whole model, unless it `can_shorten`."""
         return surgery.shortened(self, blocks)
@@ -206,13 +211,15 @@ class Model:
 
     def save(self, folder: Path, graph: bytes | None = None) -> Bundle:
         """Write a bundle into a staged folder."""
+        reading = self.reading()
         files = {
             **self.attachments,
             bundle.WEIGHTS: safetensors.torch.save(self.stored_tensors()),
             bundle.CONFIG: timm_config(self.architecture, self.contract, self.head),
-            fixed_image.WEIGHTS: self.reading().encoded(),
+            fixed_image.WEIGHTS: reading.encoded(),
         }
         if graph:
             files[bundle.GRAPH] = graph
-            files[fixed_image.GRAPH] = Reading.of(OnnxBackend(graph, self.contract)).encoded()
+            backend = OnnxBackend(graph, self.contract)
+            files[fixed_image.GRAPH] = fixed_image.graph_record(backend, reading).encoded()
         return bundle.write_bundle(folder, self.manifest, files)

@@ -3,6 +3,8 @@
 Checksums show that the files are unchanged. This shows that they still compute the same thing.
 """
 
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -21,7 +23,11 @@ GRAPH = "fixed_image_onnx.json"
 
 FLOAT_TOLERANCE = 1e-3
 HALF_TOLERANCE = 0.15
-LOOSEST_TOLERANCE = 0.5
+LOOSEST_TOLERANCE = 0.25
+
+_SHAKES = 8
+_SHAKE = 1e-3
+"""Far under one grey level, yet enough to turn as many roundings as another processor can."""
 
 
 class Reading(Record):
@@ -32,11 +38,19 @@ class Reading(Record):
     logits: tuple[float, ...] | None
 
     @classmethod
-    def of(cls, backend: Backend) -> Self:
-        outputs = backend.run(fixed_batch(backend.contract))
+    def of(cls, backend: Backend, noise: Floats | float = 0.0) -> Self:
+        outputs = backend.run(fixed_batch(backend.contract) + noise)
         logits = None if outputs.logits is None else outputs.logits[0].tolist()
         embedding = outputs.embedding[0].tolist()
         return cls(size=backend.contract.size, embedding=embedding, logits=logits)
+
+    @classmethod
+    def mean(cls, readings: Sequence[Self]) -> Self:
+        first = readings[0]
+        return first.changed(
+            embedding=np.mean([each.embedding for each in readings], axis=0).tolist(),
+            logits=first.logits and np.mean([r.logits or () for r in readings], axis=0).tolist(),
+        )
 
     def encoded(self) -> bytes:
         return self.model_dump_json().encode()
@@ -50,6 +64,11 @@ class Reading(Record):
             np.linalg.norm(np.subtract(a, b)) / np.maximum(np.linalg.norm(a), 1) for a, b in pairs
         ]
         return float(np.max(gaps))
+
+
+class GraphReading(Reading):
+    shaken: Reading | None = None
+    """The mean of the readings under faint noise, which other processors can repeat."""
 
 
 @dataclass(frozen=True)
@@ -70,18 +89,45 @@ def fixed_batch(contract: Contract) -> Floats:
     return normalise(np.abs(phase % 510 - 255).astype(np.uint8)[None], contract)
 
 
+def graph_record(backend: Backend, weights: Reading) -> GraphReading:
+    """What to store of a graph. One that agrees with its `weights` makes no discrete choices."""
+    reading = Reading.of(backend)
+    exact = weights.error(reading) <= FLOAT_TOLERANCE
+    return GraphReading(**dict(reading), shaken=None if exact else Reading.mean(_shaken(backend)))
+
+
 def stored(bundle: Bundle, name: str) -> Reading:
-    return Reading.model_validate_json(bundle.read(name))
+    return (GraphReading if name == GRAPH else Reading).model_validate_json(bundle.read(name))
 
 
 def replay(bundle: Bundle, backend: Backend) -> Replay:
     """Run the fixed image, and compare with what the same file gave when the bundle was made."""
-    expected = stored(bundle, WEIGHTS)
-    tolerance = HALF_TOLERANCE if "float16" in backend.name else FLOAT_TOLERANCE
-    if isinstance(backend, OnnxBackend):
-        # Another processor rounds int8 and merges tokens differently, by about as much as those
-        # steps themselves moved the outputs.
-        weights, expected = expected, stored(bundle, GRAPH)
-        tolerance = min(max(tolerance, 2 * weights.error(expected)), LOOSEST_TOLERANCE)
+    expected = stored(bundle, GRAPH if isinstance(backend, OnnxBackend) else WEIGHTS)
     error = expected.error(Reading.of(backend))
+    tolerance = HALF_TOLERANCE if "float16" in backend.name else FLOAT_TOLERANCE
+    if isinstance(expected, GraphReading) and error > tolerance:
+        error, tolerance = _compare_shaken(expected, backend)
     return Replay(backend.name, error, tolerance, intact=error <= tolerance)
+
+
+def _shaken(backend: Backend) -> list[Reading]:
+    """Readings under faint noise.
+
+    int8 and token merging make discrete choices. Another processor turns one of them, and others
+    follow. The noise does the same, so it shows how far rounding alone can move this graph.
+    """
+    random, contract = np.random.default_rng(0), backend.contract
+    shape = (contract.channels, *contract.size)
+    return [
+        Reading.of(backend, _SHAKE * random.standard_normal(shape, np.float32))
+        for _ in range(_SHAKES)
+    ]
+
+
+def _compare_shaken(expected: GraphReading, backend: Backend) -> tuple[float, float]:
+    """The error and the tolerance. Rounding averages out over the readings; a fault does not."""
+    readings = _shaken(backend)
+    middle = Reading.mean(readings)
+    then, runs = (expected.shaken, _SHAKES) if expected.shaken else (expected, 1)
+    usual = max(map(middle.error, readings)) * math.sqrt(1 / runs + 1 / _SHAKES)
+    return then.error(middle), min(max(2 * usual, FLOAT_TOLERANCE), LOOSEST_TOLERANCE)
