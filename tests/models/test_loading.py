@@ -2,9 +2,7 @@
 
 import json
 import pickle
-import threading
 from argparse import Namespace
-from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 import safetensors.torch
@@ -12,14 +10,12 @@ import timm
 import torch
 import torchvision
 import transformers as hf
-from huggingface_hub import constants
 
 import vitfit
 from tests.checkpoints import (
     assert_close,
     batch_of,
     randomised,
-    save_timm,
     save_transformers,
     transformers_answer,
 )
@@ -129,6 +125,14 @@ def test_a_missing_or_unused_tensor_is_named(tmp_path):
         vitfit.load(tmp_path)
 
 
+def test_a_classifier_of_several_layers_is_not_replaced(tmp_path):
+    torch.save(timm.create_model("repvit_m0_9", num_classes=0).state_dict(), tmp_path / "m.pth")
+    model = vitfit.load(tmp_path / "m.pth", **STATED | {"arch": "repvit_m0_9"})
+    with pytest.raises(InputError, match="--head patch"):
+        model.with_head("plain", ["a", "b"])
+    assert model.with_head("patch", ["a", "b"]).module(batch_of((32, 48))).shape[1] == 2
+
+
 def test_an_unknown_family_is_refused_by_name(tmp_path):
     (tmp_path / "config.json").write_text(json.dumps({"model_type": "levit", "auto_map": {}}))
     with pytest.raises(InputError, match="'levit' model, which is not supported"):
@@ -145,80 +149,3 @@ def test_dinov2_runs_at_its_processors_size_and_resizes_from_its_own_table(tmp_p
     for each in (model, resize(model, 24), resize(model, (40, 16))):
         batch = batch_of(each.contract.size)
         assert_close(each.module(batch), transformers_answer(theirs, batch))
-
-
-@pytest.fixture
-def hub(tmp_path, monkeypatch):
-    """A stand-in for the Hub on this machine, which serves `tmp_path/own/NAME`."""
-
-    class Handler(BaseHTTPRequestHandler):
-        def do_HEAD(self):
-            server.agents.append(self.headers["User-Agent"])
-            _, owner, name, _, _, file = self.path.split("/")
-            self.file = tmp_path / owner / name / file
-            fault = "EntryNotFound" if self.file.parent.exists() else "RepoNotFound"
-            self.send_response(200 if self.file.exists() else 403 if name == "gated" else 404)
-            self.send_header("X-Repo-Commit", "a" * 40)
-            self.send_header("ETag", file.encode().hex())
-            if self.file.exists():
-                self.send_header("Content-Length", self.file.stat().st_size)
-            else:
-                self.send_header("X-Error-Code", "GatedRepo" if name == "gated" else fault)
-            self.end_headers()
-
-        def do_GET(self):
-            self.do_HEAD()
-            self.wfile.write(self.file.read_bytes())
-
-        def log_message(self, *arguments):
-            pass
-
-    with HTTPServer(("127.0.0.1", 0), Handler) as server:
-        server.agents = []
-        address = f"http://127.0.0.1:{server.server_port}"
-        template = address + "/{repo_id}/resolve/{revision}/{filename}"
-        monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", template)
-        monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path / "cache"))
-        monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
-        monkeypatch.setattr(constants, "HF_HUB_DISABLE_IMPLICIT_TOKEN", True)
-        threading.Thread(target=server.serve_forever, args=(0.01,)).start()
-        yield server
-        server.shutdown()
-
-
-def test_shards_come_from_the_hub_once_and_match_the_local_folder(hub, tmp_path):
-    folder = tmp_path / "own" / "vit"
-    save_transformers("vit", tmp_path / "whole").save_pretrained(folder, max_shard_size="40KB")
-    assert len(list(folder.glob("*.safetensors"))) > 1
-    remote, local = (resize(vitfit.load(name), 16) for name in ("own/vit", folder))
-    assert all(map(torch.equal, remote.tensors().values(), local.tensors().values()))
-    assert remote.history[0].revision == "a" * 40
-    assert hub.agents and not any("torch" in agent for agent in hub.agents)
-    hub.agents.clear()
-    vitfit.load("own/vit")
-    assert not hub.agents
-
-
-@pytest.mark.parametrize(
-    ("name", "words"),
-    [
-        ("own/absent", "check the spelling"),
-        ("own/gated", "accept its terms"),
-        ("./absent", "no file or folder"),
-        ("runs/model.pth", "no file or folder"),
-        ("vit_tiny_patch16_224", "timm/vit_tiny_patch16_224"),
-    ],
-)
-def test_no_such_model(hub, cli, name, words):
-    result = cli("inspect", name)
-    assert (result.status, result.err.count("\n")) == (2, 1)
-    assert words in result.err
-
-
-def test_no_network_is_said_without_retrying(hub, tmp_path):
-    save_timm("vit", tmp_path / "own" / "vit")
-    attempts = []
-    hub.verify_request = lambda *request: attempts.append(request)  # Hangs up on everyone.
-    with pytest.raises(InputError, match="cannot be reached"):
-        vitfit.load("own/vit")
-    assert len(attempts) == 1

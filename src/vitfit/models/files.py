@@ -13,6 +13,7 @@ import torch
 
 from vitfit.errors import InputError
 from vitfit.models.architecture import Tensors
+from vitfit.models.source import WEIGHT_SUFFIXES
 
 WEIGHT_FILES = (
     "model.safetensors",
@@ -20,7 +21,6 @@ WEIGHT_FILES = (
     "pytorch_model.bin",
     "pytorch_model.bin.index.json",
 )
-WEIGHT_SUFFIXES = (".safetensors", ".pth", ".pt", ".bin", ".ckpt", ".tar")
 _CONTAINERS = ("state_dict", "model_state_dict", "model", "module")
 _WRAPPERS = ("module.", "_orig_mod.", "model.")
 

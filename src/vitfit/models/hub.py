@@ -11,7 +11,7 @@ from huggingface_hub.utils import validate_repo_id  # type: ignore[attr-defined]
 from vitfit.errors import InputError
 from vitfit.progress import log
 
-# Leaves the torch version and the calling program out of the requests.
+# Leaves the torch version and the calling program out of the requests, and silences hf_xet.
 constants.HF_HUB_DISABLE_TELEMETRY = True
 
 ANSWER_SECONDS = 15
@@ -32,6 +32,8 @@ class HubFolder:
         """The file, downloaded if need be, or None if the repository has none of that name."""
         if hub.try_to_load_from_cache(self.repository, name, revision=self.revision):
             return self.cached(name)
+        if self._listed_without(name):
+            return None
         try:
             self._knock(name)
             file = hub.hf_hub_download(self.repository, name, revision=self.revision)
@@ -42,8 +44,16 @@ class HubFolder:
             errors.OfflineModeIsEnabled,
             errors.LocalEntryNotFoundError,
         ) as error:
-            raise InputError(f"{self.repository} {_explained(error)}") from error
+            raise InputError(f"{self.repository} {_explained(error, name)}") from error
         return self._pinned(file)
+
+    def _listed_without(self, name: str) -> bool:
+        """`hf download` caches a list of the files, and no note for each one that is absent."""
+        try:
+            files = hub.get_cached_repo_tree(self.repository, revision=self.revision)
+        except errors.CachedRepoTreeNotFoundError:
+            return False
+        return all(file.path != name for file in files)
 
     def _knock(self, name: str) -> None:
         """Ask once whether anything answers: the download itself would retry for minutes."""
@@ -67,7 +77,7 @@ def is_hub_id(name: str) -> bool:
     return "/" in name
 
 
-def _explained(error: Exception) -> str:
+def _explained(error: Exception, name: str) -> str:
     if isinstance(error, errors.GatedRepoError):
         return "is gated: accept its terms on its Hugging Face page, then run `hf auth login`"
     if isinstance(error, errors.HfHubHTTPError):
@@ -78,9 +88,11 @@ def _explained(error: Exception) -> str:
                 f"({status}): check the spelling, or run `hf auth login` if it is private"
             )
         return f"could not be downloaded (the Hugging Face Hub answered {status}): try again later"
+    # timm caches weights without their config, and transformers a model without its processor.
+    absent = f"is not a local path, its {name} is not cached"
     if isinstance(error, errors.OfflineModeIsEnabled):
-        return "is not a local path or a cached model, and HF_HUB_OFFLINE is set: unset it"
+        return f"{absent}, and HF_HUB_OFFLINE is set: unset it"
     return (
-        "is not a local path or a cached model, and the Hugging Face Hub cannot be reached: "
-        "check the network, or give a local folder"
+        f"{absent}, and the Hugging Face Hub cannot be reached: check the network, or give a "
+        "local folder"
     )

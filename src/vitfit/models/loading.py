@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any
 
 import safetensors.torch
-import timm
 from pydantic import ValidationError
 
 from vitfit import bundle
@@ -21,7 +20,6 @@ from vitfit.models.assembly import assemble, default_order, narrow_types, struct
 from vitfit.models.bare_weights import Description, read_bare
 from vitfit.models.checkpoint import Checkpoint
 from vitfit.models.files import (
-    WEIGHT_SUFFIXES,
     Folder,
     LocalFolder,
     folder_weights,
@@ -29,10 +27,11 @@ from vitfit.models.files import (
     read_json,
     read_weights,
 )
-from vitfit.models.hub import HubFolder, is_hub_id
+from vitfit.models.hub import HubFolder
 from vitfit.models.key_table import to_timm
 from vitfit.models.model import Model
 from vitfit.models.position_table import PositionTable
+from vitfit.models.source import check_source, names_a_repository
 from vitfit.models.timm_format import architecture_in, read_timm
 from vitfit.models.transformers_format.keys import MAE_DECODER
 from vitfit.models.transformers_format.processor import PROCESSOR_FILE
@@ -116,7 +115,7 @@ def mae_decoder(source: str | Path) -> tuple[dict[str, Any], Tensors] | None:
     The tensors are named as in MAE's own code: `mask_token`, `decoder_embed`, `decoder_pos_embed`,
     `decoder_blocks` (timm blocks), `decoder_norm` and `decoder_pred`.
     """
-    if not Path(source).is_dir() and not _names_a_repository(str(source)):
+    if not Path(source).is_dir() and not names_a_repository(str(source)):
         return None
     folder = _folder(str(source))
     config = _config(folder)
@@ -173,20 +172,8 @@ def _config(folder: Folder) -> dict[str, Any] | None:
 
 
 def _folder(source: str) -> Folder:
-    path = Path(source)
-    if path.is_dir():
-        return LocalFolder(path)
-    if _names_a_repository(source):
-        return HubFolder(source)
-    hint = "give a bundle, a checkpoint or a Hugging Face id"
-    if timm.is_model(source):
-        hint = f"for timm's weights write timm/{source if '.' in source else source + '.TAG'}"
-    raise InputError(f"there is no file or folder {source}: {hint}")
-
-
-def _names_a_repository(source: str) -> bool:
-    """runs/model.pth has the form of a hub id too."""
-    return is_hub_id(source) and Path(source).suffix not in WEIGHT_SUFFIXES
+    check_source(source)
+    return LocalFolder(Path(source)) if Path(source).exists() else HubFolder(source)
 
 
 @contextmanager

@@ -48,6 +48,11 @@ def with_head(model: "Model", kind: HeadKind, labels: Sequence[str]) -> "Model":
         tensors[TEMPERATURE], fates[TEMPERATURE] = torch.ones(()), "initialised"
     else:
         layers = classifier_names(encoder) if labels else []
+        if not all(hasattr(encoder.get_submodule(name), "weight") for name in layers):
+            raise InputError(
+                f"{architecture.name}'s classifier is not one layer, so it cannot be replaced: "
+                "train it with --head patch"
+            )
         shapes = {name: encoder.get_submodule(name).weight.shape for name in layers}
     generator = torch.Generator().manual_seed(0)
     for name, shape in shapes.items():
