@@ -103,6 +103,13 @@ def test_the_page_opens_offline_at_any_width_and_keeps_text_as_text(page):
             assert tab.evaluate("document.documentElement.scrollWidth") <= width
 
 
+def test_a_latency_ratio_is_not_put_down_to_the_size_when_one_model_merges(gated):
+    evidence = gated.evidence
+    assert "merges" not in " ".join(findings(evidence))
+    merging = evidence.changed(candidate=evidence.candidate.changed(merges_tokens=True))
+    assert "Only the new model merges tokens, so" in [*findings(merging)][-1]
+
+
 def test_the_json_holds_the_figures_and_reads_back(page, gated):
     report = records.Report.model_validate_json(page.with_suffix(".json").read_bytes())
     assert report.evidence.verdict == gated.verdict

@@ -28,8 +28,17 @@ def findings(evidence: Evidence) -> Iterator[str]:
         pixels = f", for {math.prod(after) / math.prod(before):.1f} times the pixels"
         yield (
             f"An image takes {new.timing.p50_ms / old.timing.p50_ms:.2f} times as long"
-            f"{pixels * (before != after)}."
+            f"{pixels * (before != after)}.{_unequal_merging(new, old)}"
         )
+
+
+def _unequal_merging(new: Measured, old: Measured) -> str:
+    if new.merges_tokens == old.merges_tokens:
+        return ""
+    sentence = f" Only the {'new' if new.merges_tokens else 'old'} model merges tokens"
+    if new.contract.size == old.contract.size:
+        return f"{sentence}."
+    return f"{sentence}, so this compares the two serving files, and is not the cost of the size."
 
 
 def cnn_findings(candidate: Measured, alternatives: Sequence[Measured]) -> Iterator[str]:

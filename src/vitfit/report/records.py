@@ -51,6 +51,7 @@ class Measured(Record):
     contract: Contract
     evaluation: Evaluation
     timing: Timing | None = None
+    merges_tokens: bool = False
     sight: Sight | None = None
     against_candidate: Estimate | None = None
     """For an alternative: its balanced accuracy minus the candidate's."""
