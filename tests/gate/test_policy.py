@@ -30,6 +30,7 @@ def test_a_file_as_an_editor_saves_it_with_a_flag_over_one_key(tmp_path):
         ('slices = "camera"', "slices cannot be 'camera'"),
         ("min_recall = {hole = 120}", "min_recall.hole cannot be 120"),
         ("margin: 2", "not TOML"),
+        ("", "sets nothing"),
     ],
 )
 def test_a_fault_in_a_policy_is_named(tmp_path, text, cause):

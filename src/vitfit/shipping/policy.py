@@ -53,6 +53,8 @@ def _read_settings(file: Path) -> dict[str, Any]:
         raise InputError(f"cannot read {file} ({error.strerror}): check --policy") from error
     except (tomllib.TOMLDecodeError, UnicodeError) as error:
         raise InputError(f"{file} is not TOML in UTF-8: {error}") from error
+    if not document:
+        raise InputError(f"{file} sets nothing: write the policy in it, or leave out --policy")
     settings = {key.replace("-", "_"): value for key, value in document.items()}
     if unknown := sorted(settings.keys() - set(_KEYS)):
         raise InputError(f"{file} has the unknown key {unknown[0]!r}: use {', '.join(_KEYS)}")
