@@ -1,5 +1,7 @@
 """The model that takes traffic, and its replacement when the registry moves on."""
 
+import ctypes
+import platform
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -90,6 +92,7 @@ class Follower:
                     return
                 self._failed, self._retry_at = live, time.monotonic() + RETRY_SECONDS
                 self.slot.version = self._load(live)
+                _return_freed_memory()
                 log.info("Now serving version %s", live.version)
             self._failed = self.slot.problem = None
         except Exception as error:  # However a new version fails, the old one must go on.
@@ -122,3 +125,9 @@ class Follower:
     def _load(self, release: Release) -> Version:
         bundle = release.open()
         return prepare(release.version, self._open_model(bundle), bundle)
+
+
+def _return_freed_memory() -> None:
+    """glibc keeps the pages of a model that is gone, and the next one seldom fits the holes."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
