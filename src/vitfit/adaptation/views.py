@@ -10,11 +10,9 @@ from torch import Tensor
 from torch.nn import functional
 
 from vitfit.contract import Contract
-from vitfit.errors import InputError
 from vitfit.geometry import Size
-from vitfit.images.preprocess import Pixels, normalise
-from vitfit.images.stream import stream_pixels
-from vitfit.progress import track
+from vitfit.images import stream
+from vitfit.images.preprocess import Pixels, load_pixels, normalise
 
 _SPARE_DETAIL = 1.25
 _SMALLEST_AREA = 0.55
@@ -22,12 +20,7 @@ _BLENDED = 0.8
 
 
 def read_all(paths: Sequence[Path], contract: Contract) -> list[Pixels]:
-    pictures = []
-    for pixels in track(stream_pixels(paths, contract), "Reading images", len(paths)):
-        if isinstance(pixels, InputError):
-            raise pixels
-        pictures.append(pixels)
-    return pictures
+    return list(stream.read_all(lambda path: load_pixels(path, contract), paths, "Reading images"))
 
 
 def canvas_contract(student: Contract, teacher: Contract) -> Contract:

@@ -79,7 +79,7 @@ class Classroom:
 
     def framed(self, source: Model, size: Size, crop: Crop | None) -> Model:
         crop = crop or crop_to_learn_with(source.contract, self.splits.sizes)
-        return resize(source, size, crop=crop)
+        return resize(source, size, crop=crop).on_scale(self.splits.sample_range)
 
     def seconds_each(self, source: Model, size: Size, device: Device | None = None) -> float:
         """How long one image takes at `size`, on the room's device or on another."""
@@ -205,6 +205,7 @@ class Classroom:
 
 
 def _reading_like(other: Model, model: Model) -> Model:
-    """`other` with the channels of `model`, so that both can be shown the same pixels."""
+    """`other` with the channels and scale of `model`, so that both can be shown the same pixels."""
     contract = model.contract
-    return with_channels(other, channels=contract.channels, order=contract.channel_order)
+    other = with_channels(other, channels=contract.channels, order=contract.channel_order)
+    return other.on_scale(contract.sample_range)

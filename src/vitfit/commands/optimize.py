@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from vitfit import bundle, units
+from vitfit.commands.checks import check_model
 from vitfit.compression.brief import DEFAULT_DROP, Brief, check_drop
 from vitfit.deadline import Deadline
 from vitfit.errors import InputError
@@ -63,6 +64,7 @@ def optimize(
     check_drop(max_drop)
     if (images is None) == (data is None):
         raise InputError("give either --images (no labels needed) or --data, to judge by")
+    check_model(model)
     bundle.check_destination(output, overwrite=overwrite)
     wanted = (slice,) if isinstance(slice, str) else tuple(slice)
     learn_from: Dataset | list[Path]
@@ -117,7 +119,7 @@ def _split_unlabelled(
     images: str | Path | Iterable[str | Path], seed: int
 ) -> tuple[list[Path], list[Path], Fingerprints]:
     """Two thirds to learn from, a third to judge on, and the fingerprints of all."""
-    paths = find_images([images] if isinstance(images, str | Path) else images)
+    paths = find_images(images)
     if len(paths) < _FEWEST_IMAGES:
         raise InputError(
             f"{len(paths)} images are too few to judge a faster model on: give at least "

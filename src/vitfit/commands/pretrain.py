@@ -6,12 +6,14 @@ from pathlib import Path
 from typing import get_args
 
 from vitfit import bundle
+from vitfit.commands.checks import check_model
 from vitfit.contract import Crop
 from vitfit.deadline import Deadline
 from vitfit.errors import InputError
 from vitfit.geometry import SizeLike, parse_size
 from vitfit.images.files import find_images
 from vitfit.images.framing import crop_to_learn_with, orientation_note
+from vitfit.images.samples import shared_range
 from vitfit.images.survey import survey
 from vitfit.progress import log
 from vitfit.runtime.backend import Device
@@ -56,8 +58,9 @@ def pretrain(
         raise InputError(f"{method!r} is not a method: use {' or '.join(get_args(Method))}")
     recipe = Recipe(steps=steps, batch_size=batch_size, seed=seed)
     wanted = None if size is None else parse_size(size)
+    check_model(model, wanted)
     bundle.check_destination(output, overwrite=overwrite)
-    paths = find_images([images] if isinstance(images, str | Path) else images)
+    paths = find_images(images)
     if len(paths) < _FEWEST_IMAGES:
         raise InputError(f"{len(paths)} images are too few to pretrain on: give some hundreds")
     found = survey(paths)
@@ -75,6 +78,7 @@ def pretrain(
     source, team = load_model(model), Team(device)
     wanted = wanted or source.contract.size
     framed = resize(source, wanted, crop=crop or crop_to_learn_with(source.contract, found.sizes))
+    framed = framed.on_scale(shared_range(found.ranges))
     identity = (str(model), [*map(str, paths)], method, framed.contract, recipe)
     with open_journal(Path(output), identity, team, resume=resume, overwrite=overwrite) as journal:
         result = adapt_to_images(

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from vitfit import bundle
+from vitfit.commands.checks import check_model
 from vitfit.contract import Crop
 from vitfit.deadline import Deadline
 from vitfit.errors import InputError
@@ -68,6 +69,8 @@ def train(
     if teacher and unfreeze == "none":
         raise InputError("a teacher teaches only unfrozen blocks: leave out --unfreeze none")
     wanted = size if size in (None, "auto") else parse_size(size)
+    check_model(model, None if wanted == "auto" else wanted)
+    check_model(teacher)
     bundle.check_destination(output, overwrite=overwrite)
     splits = prepare_splits(data, group=group, no_group=no_group, seed=seed, hold_out_test=False)
     recipe.check_against(splits)

@@ -53,7 +53,7 @@ def _gradients(
     ]
     with torch.enable_grad(), fast_attention(model.module, batch.device):
         with mixed_precision(batch.device):
-            logits = model.module(batch.requires_grad_()).float()
+            logits = model.module(batch.detach().requires_grad_()).float()
         for hook in hooks:
             hook.remove()
         beliefs = (logits.detach() / _SOFTENING).softmax(dim=1)

@@ -26,8 +26,12 @@ class Team:
 
             # Which tensors a step reaches depends on the objective, as with a mask token.
             options = DistributedDataParallelKwargs(find_unused_parameters=True)
+            # The loop sets the precision, whatever a saved Accelerate configuration asks for.
             self._accelerator = Accelerator(
-                cpu=self.device.type == "cpu", kwargs_handlers=[options]
+                cpu=self.device.type == "cpu",
+                mixed_precision="no",
+                dynamo_backend="no",
+                kwargs_handlers=[options],
             )
             atexit.unregister(_disband)
             atexit.register(_disband)
