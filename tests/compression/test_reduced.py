@@ -6,10 +6,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 from onnx import numpy_helper
 
+import vitfit
+from tests.checkpoints import TIMM, save_timm
 from tests.tiny import tiny_model
+from vitfit.adaptation.resize import resize
 from vitfit.compression.estimate import expected_losses
 from vitfit.compression.guide import fit_guides
-from vitfit.compression.merging import assign, merge, seniority
+from vitfit.compression.merging import match, merge, seniority
 from vitfit.compression.onnx_export import float_graph, serving_graph
 from vitfit.compression.quantise import Quantiser
 from vitfit.compression.reduced import Reduced, schedule
@@ -47,7 +50,7 @@ def test_merging_conserves_area_and_length_and_fills_every_place(count, fewer, s
     generator, keep = torch.Generator().manual_seed(seed), max(count - fewer, 1)
     tokens = torch.randn(2, count, 8, generator=generator)
     sizes = torch.randint(1, 5, (2, count), generator=generator).float()
-    merged, totals = merge(tokens, sizes, assign(tokens, sizes, keep), keep)
+    merged, totals = merge(tokens, sizes, match(tokens, sizes, keep))
     assert merged.shape == (2, keep, 8) and totals.min() >= 1
     assert totals.sum(dim=1).equal(sizes.sum(dim=1))
     assert torch.allclose((totals * merged.norm(dim=2)).sum(1), (sizes * tokens.norm(dim=2)).sum(1))
@@ -59,7 +62,7 @@ def test_a_rare_token_survives_alone_wherever_it_stands(place):
     kinds = torch.randn(4, 32, generator=generator)
     tokens = kinds[torch.arange(200) % 3] + 0.1 * torch.randn(200, 32, generator=generator)
     tokens[place] = kinds[3]
-    places = assign(tokens[None], torch.ones(1, 200), 8)[0]
+    places = match(tokens[None], torch.ones(1, 200), 8).places()[0]
     assert (places == places[place]).sum() == 1
 
 
@@ -120,10 +123,28 @@ def test_int8_weights_cannot_saturate_and_outlying_channels_do_no_harm():
     exact, rounded = (OnnxBackend(g, model.contract).run(batch).logits for g in (graph, small))
     assert np.abs(rounded - exact).max() < 0.1 * exact.std()
     arrays = map(numpy_helper.to_array, onnx.load_from_string(small).graph.initializer)
-    assert [np.abs(a).max() for a in arrays if a.dtype == np.int8] == [63] * 8
+    assert [np.abs(a).max() for a in arrays if a.dtype == np.int8 and a.ndim] == [63] * 8
 
     wary = onnx.load_from_string(quantiser.graph(np.median(quantiser.errors)))
-    assert sum(node.op_type == "MatMulIntegerToFloat" for node in wary.graph.node) == 4
+    assert sum(node.op_type == "MatMulIntegerToFloat" for node in wary.graph.node) == 5
+
+
+@pytest.mark.parametrize("family", ["merged", *sorted(set(TIMM) - {"resnet", "convnext"})])
+def test_queries_meet_keys_in_int8_and_the_answer_stays(family, tmp_path):
+    if family == "merged":
+        model = tiny_model(depth=4, qk_norm=True)
+        module = reduced(model, {0: 23})
+        graph = serving_graph(module, module.forward, model.contract)
+    else:
+        save_timm(family, tmp_path)
+        model = resize(vitfit.load(tmp_path), (32, 48) if "swin" not in family else (32, 64))
+        graph = float_graph(model)
+    batch = torch.randn(8, 3, *model.contract.size, generator=torch.Generator().manual_seed(0))
+    small = Quantiser(graph, [batch.numpy()]).graph(1.0)
+    onnx.checker.check_model(small)
+    assert any(node.output[0].endswith(".keys") for node in onnx.load_from_string(small).graph.node)
+    exact, rounded = (OnnxBackend(g, model.contract).run(batch.numpy()) for g in (graph, small))
+    assert np.abs(rounded.embedding - exact.embedding).mean() < 0.06 * exact.embedding.std()
 
 
 @pytest.mark.parametrize("noise", [0.0, 0.3, 1.0, 3.0])

@@ -6,6 +6,8 @@ while a token that resembles nothing, such as a small defect, stays whatever its
 matching in pairs (ToMe, arXiv 2210.09461), one step can remove any share of the tokens.
 """
 
+from typing import NamedTuple
+
 import torch
 from torch import Tensor
 
@@ -24,32 +26,65 @@ def seniority(grid: Grid) -> Tensor:
     return rank.flatten().argsort(stable=True)
 
 
-def assign(coordinates: Tensor, weights: Tensor, keep: int) -> Tensor:
-    """Each token's place among the `keep` that stay, which hold their order.
+class Matching(NamedTuple):
+    staying: Tensor
+    """B x keep: the tokens that stay, in their order."""
+    leaving: Tensor
+    hosts: Tensor
+    """Both B x (N - keep): the other tokens, and the place among the first where each goes."""
 
-    B x N x R coordinates and B x N weights -> B x N. Merging a token costs its weight times its
-    squared distance to the nearest senior one.
+    def places(self) -> Tensor:
+        """B x N: each token's place among those that stay."""
+        own = torch.arange(int(self.staying.shape[1]), device=self.hosts.device)
+        tokens = torch.cat([self.staying, self.leaving], dim=1)
+        return tokens.scatter(1, tokens, torch.cat([own.expand_as(self.staying), self.hosts], 1))
+
+
+def match(coordinates: Tensor, weights: Tensor, keep: int) -> Matching:
+    """Which `keep` tokens stay, from B x N x R coordinates and B x N weights.
+
+    Merging a token costs its weight times its squared distance to the nearest senior one.
     """
-    places = torch.arange(int(coordinates.shape[1]), device=coordinates.device)
-    halves = coordinates.square().sum(dim=2) / 2
-    # Half the squared distance from i to j is halves[i] - nearness[i, j].
-    nearness = coordinates @ coordinates.transpose(1, 2) - halves[:, None]
-    nearest_senior = (nearness - _FAR * (places[:, None] <= places)).amax(dim=2)
+    count = int(coordinates.shape[1])
+    order = torch.arange(count, device=coordinates.device)
+    halves = (coordinates * coordinates).sum(dim=2, keepdim=True) / 2
+    # Half the squared distance from i to j is halves[i] - guests[i] . hosts[j].
+    guests = torch.cat([coordinates, torch.ones_like(halves)], dim=2)
+    hosts = torch.cat([coordinates, -halves], dim=2)
+    nearness = guests @ hosts.transpose(1, 2) - _FAR * (order[:, None] <= order)
     # The first token has no senior, so it always stays and every other has somewhere to go.
-    cost = (halves - nearest_senior) * weights
-    kept = torch.zeros_like(cost).scatter(1, cost.topk(keep, dim=1, sorted=False).indices, 1.0)
-    nearest = (nearness - _FAR * (1 - kept[:, None])).argmax(dim=2)
-    return (kept.cumsum(dim=1).long() - 1).gather(1, torch.where(kept > 0, places, nearest))
+    cost = (halves[..., 0] - nearness.amax(dim=2)) * weights
+    staying, leaving = cost.argsort(dim=1, descending=True).split([keep, count - keep], dim=1)
+    staying = staying.sort(dim=1).values
+    nearest = (taken(guests, leaving) @ taken(hosts, staying).transpose(1, 2)).argmax(dim=2)
+    return Matching(staying, leaving, nearest)
 
 
-def merge(tokens: Tensor, sizes: Tensor, places: Tensor, keep: int) -> tuple[Tensor, Tensor]:
+def merge(tokens: Tensor, sizes: Tensor, matching: Matching) -> tuple[Tensor, Tensor]:
     """The mean of the tokens at each place, by their sizes in patches, and the new sizes.
 
-    B x N x D, B x N and B x N -> B x keep x D and B x keep. A mean is shorter than its parts, which
-    would make later blocks move it further, so it is stretched to their mean length.
+    B x N x D and B x N -> B x keep x D and B x keep. A mean is shorter than its parts, which would
+    make later blocks move it further, so it is stretched to their mean length.
     """
-    slots = torch.arange(keep, device=places.device)
-    members = (places[:, None] == slots[:, None]) * sizes[:, None]
-    totals, sums = members.sum(dim=2, keepdim=True), members @ tokens
-    lengths = members @ tokens.norm(dim=2, keepdim=True) / totals
-    return sums * (lengths / (sums.norm(dim=2, keepdim=True) + 1e-12)), totals[..., 0]
+    staying, leaving, hosts = matching
+    slots = torch.arange(int(staying.shape[1]), device=hosts.device)
+    joining = (hosts[:, None] == slots[:, None]) * sizes.gather(1, leaving)[:, None]
+    own = sizes.gather(1, staying)[..., None]
+
+    def summed(rows: Tensor) -> Tensor:
+        return own * taken(rows, staying) + joining @ taken(rows, leaving)
+
+    totals, sums = own + joining.sum(dim=2, keepdim=True), summed(tokens)
+    return sums * (summed(_lengths(tokens)) / (totals * _lengths(sums))), totals[..., 0]
+
+
+def taken(rows: Tensor, indices: Tensor) -> Tensor:
+    """B x N x D and B x M -> B x M x D. This exports as copies of whole rows."""
+    count, width = int(rows.shape[1]), int(rows.shape[2])
+    starts = count * torch.arange(rows.shape[0], device=rows.device)
+    return rows.reshape(-1, width)[indices + starts[:, None]]
+
+
+def _lengths(rows: Tensor) -> Tensor:
+    # ONNX Runtime does this in half the time of its own norm.
+    return ((rows * rows).sum(dim=2, keepdim=True) + 1e-12).sqrt()

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from vitfit.compression.guide import Guides
-from vitfit.compression.merging import assign, merge, seniority
+from vitfit.compression.merging import match, merge, seniority, taken
 from vitfit.geometry import Grid
 from vitfit.models.model import Model
 
@@ -88,8 +88,7 @@ class Reduced(nn.Module):
         tokens = encoder.norm(tokens)
         if self.plan and self.reads_patches:
             # Each patch takes the token that it was merged into, so any head reads a whole grid.
-            rows = torch.arange(batch.shape[0], device=batch.device)[:, None]
-            tokens = torch.cat([tokens[:, :prefix], tokens[rows, homes + prefix]], dim=1)
+            tokens = torch.cat([tokens[:, :prefix], taken(tokens, homes + prefix)], dim=1)
         return self.model.conclude(tokens)
 
     def _embed(self, batch: Tensor) -> Tensor:
@@ -112,8 +111,8 @@ class Reduced(nn.Module):
         with torch.no_grad():
             reading = functional.layer_norm(patches, (int(guide.shape[0]),)) @ guide
             weights = reading[..., 0].clamp(-_LARGEST_LOG_WEIGHT, _LARGEST_LOG_WEIGHT).exp()
-            places = assign(reading[..., 1:], weights * sizes, keep)
-        return *merge(patches, sizes, places, keep), places
+            matching = match(reading[..., 1:], weights * sizes, keep)
+        return *merge(patches, sizes, matching), matching.places()
 
 
 def _attend(
@@ -127,7 +126,7 @@ def _attend(
     query, key, value = (t.reshape(-1, count, heads, width).transpose(1, 2) for t in projected)
     if queries:
         count, query, tokens = queries, query[:, :, :queries], tokens[:, :queries]
-    scores = layer.q_norm(query) * layer.scale @ layer.k_norm(key).transpose(2, 3)
+    scores = layer.q_norm(query) @ layer.k_norm(key).transpose(2, 3) * layer.scale
     if sizes is not None:
         # A merged token draws the attention of its parts together, but only up to a point: a ViT
         # turns some blank token into a sink for attention, and a large sink would starve the rest.

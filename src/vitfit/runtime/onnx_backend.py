@@ -14,6 +14,8 @@ from vitfit.cores import usable_cores
 from vitfit.errors import InputError
 from vitfit.runtime.backend import Floats, Outputs
 
+onnxruntime.disable_telemetry_events()  # For a program that loaded the runtime before vitfit.
+
 INPUT = "pixels"
 
 
@@ -25,6 +27,8 @@ def open_session(graph: Path | bytes, threads: int = 0) -> onnxruntime.Inference
     options.log_severity_level = 3
     # Threads that spin between runs would take the cores from decoding and from other models.
     options.add_session_config_entry("session.force_spinning_stop", "1")
+    # Our graphs hold their int8 operators already, and these rewrites would only add conversions.
+    options.add_session_config_entry("session.disable_quant_qdq", "1")
     return onnxruntime.InferenceSession(graph, options, providers=["CPUExecutionProvider"])
 
 
