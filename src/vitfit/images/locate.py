@@ -27,7 +27,8 @@ _LEAST_STEP = 7
 _SAME_COLOUR = 16
 _THINNEST = 5
 """In cells: anything thinner is a border between two backgrounds, a hair or a speck."""
-_MARGIN = 1
+_MARGIN = 0.5
+"""In cells. Those on both sides of the outline are in already, and more would cost detail."""
 _WORTH_CROPPING = (0.01, 0.8)
 _ENOUGH_DETAIL = 0.85
 
