@@ -191,7 +191,7 @@ def test_measure_and_plot(tmp_path, cli):
         ("--size 224 --plot cost.doc", ".png"),
         ("--size 8192 --measure", "too long to time"),
         ("one two --size 224", "(two)"),
-        ("missing", "neither a path"),
+        ("missing", "no file or folder"),
     ],
 )
 def test_bad_input(cli, arguments, cause):

@@ -91,6 +91,8 @@ def tokens(
         _print_images(charges, fitted=budget is not None)
     else:
         _print_models(charges, fitted=budget is not None)
+    if output and charges and not json:
+        print_line(f"Wrote {len(charges):,} image(s) to {output}")
     _print_failures(failures)
     # In the table of all models, that one of them refuses an image is a finding, not a failure.
     if any(for_ or line.model is None for line in failures):

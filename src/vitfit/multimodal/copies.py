@@ -8,8 +8,8 @@ from PIL import Image
 from vitfit.costing.bill import Charge, Uncounted
 from vitfit.errors import InputError
 from vitfit.images.decode import open_picture
+from vitfit.images.stream import read_all
 from vitfit.multimodal.folders import check_folder, indexed_folder, output_stems
-from vitfit.progress import track
 
 INDEX = "tokens.json"
 _PHOTOS = {".jpg", ".jpeg", ".jpe", ".jfif", ".mpo", ".heic", ".heif", ".hif", ".avif"}
@@ -25,19 +25,21 @@ def write_copies(
         return lines
     written: list[Charge | Uncounted] = []
     with indexed_folder(folder, INDEX, written, overwrite=overwrite) as work:
-        jobs = zip(lines, paths, output_stems(paths), strict=True)
-        for line, path, stem in track(jobs, "Writing copies", len(lines)):
+
+        def copy(job: tuple[Charge | Uncounted, Path, str]) -> Charge | Uncounted:
+            line, path, stem = job
+            if isinstance(line, Uncounted):
+                return line
+            try:
+                picture = open_picture(path, at_least=line.size)
+            except InputError as error:
+                return Uncounted(path=line.path, error=str(error))
             # Every vendor takes these two formats. PNG keeps the text of screenshots sharp.
             name = f"{stem}{'.jpg' if path.suffix.lower() in _PHOTOS else '.png'}"
-            try:
-                if isinstance(line, Charge):
-                    picture = open_picture(path, at_least=line.size)
-                    (work / name).parent.mkdir(parents=True, exist_ok=True)
-                    picture.resize(line.size[::-1], Image.Resampling.LANCZOS).save(
-                        work / name, quality=95
-                    )
-                    line = replace(line, copy=str(folder / name))
-            except InputError as error:
-                line = Uncounted(path=line.path, error=str(error))
-            written.append(line)
+            (work / name).parent.mkdir(parents=True, exist_ok=True)
+            picture.resize(line.size[::-1], Image.Resampling.LANCZOS).save(work / name, quality=95)
+            return replace(line, copy=str(folder / name))
+
+        jobs = list(zip(lines, paths, output_stems(paths), strict=True))
+        written += read_all(copy, jobs, "Writing copies")
     return written
