@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, get_args
 
 from vitfit.bundle import GRAPH, Bundle, check_can_predict, is_bundle, opening_bundle
+from vitfit.commands.checks import check_model
 from vitfit.errors import InputError
-from vitfit.models.source import check_source
 from vitfit.runtime.backend import Backend, Device
 from vitfit.runtime.onnx_backend import open_graph
 
@@ -41,8 +41,7 @@ def _open(model: "str | Path | Bundle | Model", device: Device, *, to_predict: b
             return open_graph(model)
         why_torch = "--device cuda" if model.graph else f"{name} has no {GRAPH}, so it"
 
-    if isinstance(model, str | Path):
-        check_source(model)
+    check_model(model)
     if not find_spec("torch"):
         raise InputError(
             f"{why_torch} needs torch, which is not installed here: run a bundle from vitfit fit "

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
+from importlib.util import find_spec
 from pathlib import Path
 
 from vitfit.commands.model_shape import read_shape
@@ -12,7 +13,7 @@ from vitfit.models.source import check_source
 
 def check_model(model: object, size: SizeLike | None = None, patch: SizeLike | None = None) -> None:
     """Refuse a name that leads to no model, and a size that its patch does not divide."""
-    if not isinstance(model, str | Path):
+    if not isinstance(model, str | Path) or not find_spec("torch"):
         return
     check_source(model)
     if size is None:
