@@ -53,7 +53,9 @@ def test_the_tutorial_runs(cli, pretrained, tmp_path, monkeypatch):
     monkeypatch.setattr(search, "SHARES", (1.0,))
     text = (ROOT / "docs" / "tutorial.md").read_text()
     in_miniature = {
-        r"timm/\S+": str(pretrained),
+        r"(timm|google)/\S+": str(pretrained),
+        "320x192": "48x32 --steps 0",
+        "tokens screenshots": "tokens images",
         "640x256": "128x192",
         "--group receipt": "--group sheet",
         r"--time \w+": "--steps 4",
