@@ -26,7 +26,7 @@ def write_copies(
     written: list[Charge | Uncounted] = []
     with indexed_folder(folder, INDEX, written, overwrite=overwrite) as work:
 
-        def copy(job: tuple[Charge | Uncounted, Path, str]) -> Charge | Uncounted:
+        def copy(job: tuple[Charge | Uncounted, Path, Path]) -> Charge | Uncounted:
             line, path, stem = job
             if isinstance(line, Uncounted):
                 return line
