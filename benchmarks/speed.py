@@ -37,9 +37,8 @@ def plain_int8(model, folder):
     return open_session(folder / "int8.onnx")
 
 
-def contenders(source, bundle, contract):
-    """Functions that answer a list of files. vitfit's is the one behind `predict`."""
-    model = resize(vitfit.load(source), contract.size, method="timm")
+def timm_reader(contract):
+    """From files to a batch, through timm's transform."""
     transform = create_transform(
         (3, *contract.size),
         interpolation=contract.resample,
@@ -48,13 +47,15 @@ def contenders(source, bundle, contract):
         crop_pct=contract.crop_fraction,
         crop_mode="center" if contract.crop == "center" else "squash",
     )
+    return lambda files: torch.stack([transform(Image.open(file).convert("RGB")) for file in files])
+
+
+def contenders(source, bundle, contract):
+    """Functions that answer a list of files. vitfit's is the one behind `predict`."""
+    model = resize(vitfit.load(source), contract.size, method="timm")
     with tempfile.TemporaryDirectory() as folder:
         session = plain_int8(model, Path(folder))
-    served = OnnxBackend(bundle / "model.onnx", contract)
-
-    def batch(files):
-        return torch.stack([transform(Image.open(file).convert("RGB")) for file in files])
-
+    served, batch = OnnxBackend(bundle / "model.onnx", contract), timm_reader(contract)
     return {
         "timm": torch.inference_mode()(lambda files: model.module(batch(files)).argmax(1)),
         "int8": lambda files: session.run(None, {INPUT: batch(files).numpy()})[0].argmax(1),
@@ -70,7 +71,7 @@ def race(sides, paths, batch, rounds, burst):
         batches = [[paths[i] for i in random.choice(len(paths), batch)] for _ in range(burst + 1)]
         for name, answer in sides.items():
             time.sleep(0.25)  # The last side's threads spin for a while before they rest.
-            answer(batches[0][:1])
+            answer(batches[0])
             for files in batches[1:]:
                 started = time.perf_counter()
                 answer(files)

@@ -92,7 +92,7 @@ def test_the_graph_and_the_weights_score_alike(tmp_path):
     data = write_test(tmp_path, count=12)
     weights = tiny_bundle(tmp_path / "weights", labels=LABELS)
     graph = tiny_bundle(tmp_path / "graph", labels=LABELS, graph=True)
-    first, second = vitfit.eval([weights, graph], data, no_group=True).models
+    first, second = vitfit.eval([weights, graph], data, no_group=True, device="cpu").models
     assert first.confusion == second.confusion
     assert first.calibration.error == pytest.approx(second.calibration.error, abs=1e-2)
     assert [text.split()[0] for text in second.differences] == ["engine"]

@@ -104,7 +104,9 @@ def test_many_files_keep_their_order_on_several_cores(tmp_path, model, monkeypat
 
 def test_the_graph_and_the_weights_give_the_same_answers(tmp_path, photos):
     path = tiny_bundle(tmp_path / "tiny", head="patch", graph=True)
-    on_onnx, on_torch = (Predictor(m).predict(photos) for m in (path, vitfit.load(path)))
+    on_onnx, on_torch = (
+        Predictor(model, device="cpu").predict(photos) for model in (path, vitfit.load(path))
+    )
     for served, loaded in zip(on_onnx, on_torch, strict=True):
         np.testing.assert_allclose(served.probabilities, loaded.probabilities, atol=1e-4)
 

@@ -1,10 +1,13 @@
-"""Any model on torch: float32 on a processor; bfloat16, compiled, on a GPU."""
+"""Any model on torch: float32 on a processor; bfloat16 in CUDA graphs on a GPU."""
 
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 import torch
+from torch import Tensor, nn
 
-from vitfit.models.devices import torch_device
+from vitfit.models.cuda_graphs import Replayer, Results
+from vitfit.models.devices import has_bfloat16, torch_device
 from vitfit.runtime.backend import Device, Floats, Outputs
 
 if TYPE_CHECKING:
@@ -14,28 +17,32 @@ if TYPE_CHECKING:
 class TorchBackend:
     def __init__(self, model: "Model", device: Device = "auto") -> None:
         self.contract = model.contract
-        self._device = torch_device(device)
-        on_gpu = self._device.type == "cuda"
-        self._halved = on_gpu and torch.cuda.is_bf16_supported(including_emulation=False)
-        self.name = f"PyTorch on {self._device.type}, {'bfloat16' if self._halved else 'float32'}"
-        self._read = model.read
-        if on_gpu:
-            # timm's blocks already call the fused attention kernel.
-            model = model.copy()
-            model.module.to(self._device)
-            self._read = torch.compile(model.read)
+        kind = torch_device(device).type
+        halved = kind == "cuda" and has_bfloat16(torch.device(kind))
+        self.name = f"PyTorch on {kind}, {'bfloat16' if halved else 'float32'}"
+        self._read = Replayer(_on_gpu(model, halved)) if kind == "cuda" else model.read
 
     def run(self, batch: Floats) -> Outputs:
-        precision = torch.autocast(self._device.type, torch.bfloat16, enabled=self._halved)
-        with torch.inference_mode(), precision:
-            logits, embedding, heatmap = self._read(torch.from_numpy(batch).to(self._device))
-        return Outputs(
-            None if logits is None else _floats(logits),
-            _floats(embedding),
-            None if heatmap is None else _floats(heatmap),
+        with torch.inference_mode():
+            results = self._read(torch.from_numpy(batch))
+        # A class token is a view of every token, which whoever keeps it should not keep alive.
+        logits, embedding, heatmap = (
+            None if part is None else part.to(torch.float32, copy=True).numpy() for part in results
         )
+        assert embedding is not None, "every model gives an embedding"
+        return Outputs(logits, embedding, heatmap)
 
 
-def _floats(tensor: torch.Tensor) -> Floats:
-    # A class token is a view of every token, which whoever keeps it should not keep alive.
-    return tensor.to("cpu", torch.float32, copy=True).numpy()
+def _on_gpu(model: "Model", halved: bool) -> Callable[[Tensor], Results]:
+    """timm's blocks already call the fused attention kernel."""
+    model = model.copy()
+    # Autocast would round these weights anew for each batch. Norms and sums stay in float32.
+    for layer in model.module.cuda().modules():
+        if halved and isinstance(layer, nn.Linear | nn.Conv2d):
+            layer.bfloat16()
+
+    def read(batch: Tensor) -> Results:
+        with torch.autocast("cuda", torch.bfloat16, enabled=halved, cache_enabled=False):
+            return model.read(batch)
+
+    return read

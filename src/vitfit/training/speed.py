@@ -10,16 +10,14 @@ from functools import cache
 import torch
 from torch import nn
 
+from vitfit.models.devices import has_bfloat16
+
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
 def uses_bfloat16(device: torch.device) -> bool:
     """True where the hardware computes in bfloat16, unless VITFIT_PRECISION is float32."""
-    if device.type == "cuda":
-        native = torch.cuda.is_bf16_supported(including_emulation=False)
-    else:
-        native = bool(torch.cpu.get_capabilities().get("avx512_bf16"))
-    return native and os.environ.get("VITFIT_PRECISION") != "float32"
+    return has_bfloat16(device) and os.environ.get("VITFIT_PRECISION") != "float32"
 
 
 def mixed_precision(device: torch.device) -> torch.autocast:

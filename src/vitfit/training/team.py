@@ -22,6 +22,7 @@ class Team:
         self.size = int(os.environ.get("WORLD_SIZE", "1"))
         self.rank = 0
         if self.size > 1:
+            _check_a_gpu_each(self.device)
             from accelerate import Accelerator, DistributedDataParallelKwargs
 
             # Which tensors a step reaches depends on the objective, as with a mask token.
@@ -76,6 +77,15 @@ class Team:
         if isinstance(result, InputError):
             raise result
         return result  # type: ignore[no-any-return]
+
+
+def _check_a_gpu_each(device: torch.device) -> None:
+    processes = int(os.environ.get("LOCAL_WORLD_SIZE", "1"))
+    if device.type == "cuda" and processes > (gpus := torch.cuda.device_count()):
+        raise InputError(
+            f"{processes} processes cannot share {gpus} GPU(s): start at most {gpus} on this "
+            "machine, or use --device cpu"
+        )
 
 
 def _disband() -> None:
