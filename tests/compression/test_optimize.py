@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import onnx
 import pytest
 import torch
@@ -74,20 +76,29 @@ def test_without_labels_it_says_that_the_loss_is_estimated(cli, trained, marks, 
 def test_int8_that_ruins_the_answers_is_not_chosen(
     trained, marks, tmp_path, device, monkeypatch, budget
 ):
-    nodes = quantise._int8_nodes
-    monkeypatch.setattr(
-        quantise,
-        "_int8_nodes",
-        lambda *args: nodes(
-            *args[:4], args[4] + 30 * (-1) ** torch.arange(len(args[4])).numpy().astype("f")
-        ),
-    )
+    best = quantise.best_product
+
+    def spoiled(weight, bias, seen):
+        return best(weight, bias + 30 * (-1) ** torch.arange(weight.shape[1]).float().numpy(), seen)
+
+    monkeypatch.setattr(quantise, "best_product", spoiled)
     result = vitfit.optimize(
         trained, tmp_path / "out", data=marks, group="sheet", max_latency=budget
     )
     ruined = result.optimisation.candidates[1]
     assert ruined.name == "int8" and ruined.loss > 20 and not ruined.chosen
     assert "MatMulIntegerToFloat" not in operators(tmp_path / "out")
+
+
+def test_int8_survives_one_unlucky_timing(trained, marks, tmp_path, device, monkeypatch):
+    def timed_again(self, finalists):
+        self.attempts[1] = replace(self.attempts[1], latency_ms=50.0)
+        device["int8"] = 50.0
+
+    device["int8"] = 130.0
+    monkeypatch.setattr(workshop.Workshop, "time_in_turns", timed_again)
+    vitfit.optimize(trained, tmp_path / "out", data=marks, group="sheet", max_drop=50)
+    assert "MatMulIntegerToFloat" in operators(tmp_path / "out")
 
 
 def test_int8_that_is_slower_here_is_not_chosen(trained, marks, tmp_path, device):
@@ -116,7 +127,9 @@ def test_only_a_model_enlarged_since_its_training_gets_a_second_opinion(trained,
     assert at_trained_grid(large).contract.size == (64, 96)
 
     reference, paths = TorchBackend(large), sorted((marks.parent / "images").iterdir())[:12]
-    bench = judge.Judge(reference, paths, (), margin=1, readings=12, folder=tmp_path)
+    bench = judge.Judge(
+        reference, paths, (), margin=1, readings=12, caution=judge.USUAL, folder=tmp_path
+    )
     contrary = at_trained_grid(large)
     contrary.module.patch_head.temperature.neg_()
     assert not bench.consult(Panel(contrary))

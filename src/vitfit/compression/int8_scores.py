@@ -86,7 +86,8 @@ def find_scores(graph: onnx.GraphProto) -> Iterator[Scores]:
 
 
 def _operand(name: str, producers: Producers) -> Operand:
-    transpositions, factor = [], 1.0
+    transpositions: list[onnx.NodeProto] = []
+    factor = 1.0
     while node := producers.get(name):
         if node.op_type == "Transpose":
             transpositions.insert(0, node)

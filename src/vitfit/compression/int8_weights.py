@@ -66,7 +66,7 @@ def best_product(weight: Floats, bias: Floats | float, seen: Seen) -> WeightProd
         )
 
     # A channel that was quiet on these images may wake on others, so none is scaled up far.
-    reach = np.maximum(seen.reach, max(np.median(seen.reach), 1e-6))
+    reach = seen.reach.clip(min=max(float(np.median(seen.reach)), 1e-6))
     strength = np.abs(weight).max(axis=1).clip(min=1e-6)
     plain = product(None)
     smoothed = min(

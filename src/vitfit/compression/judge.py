@@ -23,7 +23,6 @@ from vitfit.runtime.decision import decide, softmax
 from vitfit.training.augment import Augmentation
 from vitfit.training.examples import Examples, balanced_sample, reading
 
-_SLIGHT = Augmentation(upend=False, tone=False, shrink=False)
 _ENOUGH_READINGS = 400
 _MOST_VIEWS = 4
 _JUDGED_PATCHES = 32
@@ -32,18 +31,30 @@ _WIDEST_GAP = 6.0
 
 
 @dataclass(frozen=True)
+class Caution:
+    factor: int
+    """On the readings that are taken, and on the standard error that is allowed for."""
+    views: Augmentation
+
+
+USUAL = Caution(1, Augmentation(upend=False, tone=False, shrink=False))
+WARY = Caution(2, Augmentation())
+"""For a head that one patch can decide. Its losses are rare and whole, so a sample runs low."""
+
+
+@dataclass(frozen=True)
 class Loss:
     points: float
     """Measured on labels where there are any, else the estimate."""
     estimate: float
     bound: float
-    """What is held against the limit: `points`, or the estimate plus its standard error."""
+    """What is held against the limit: `points`, or the estimate with room for its error."""
     worse: tuple[str, ...] = ()
     """The classes and slices that are clearly worse."""
 
 
 class Judge:
-    """Compares back ends with a reference, on each held-out image and on shifted copies of it."""
+    """Compares back ends with a reference, on each held-out image and on changed copies of it."""
 
     def __init__(
         self,
@@ -53,6 +64,7 @@ class Judge:
         *,
         margin: float,
         readings: int,
+        caution: Caution,
         folder: Path,
     ) -> None:
         """`readings` is how many inputs there is time to show each back end."""
@@ -64,9 +76,10 @@ class Judge:
         else:
             self._examples = Examples(held_out[:readings], reference.contract, folder)
         self.images = len(self._examples)
-        self._views = int(np.clip(min(readings, _ENOUGH_READINGS) // self.images, 1, _MOST_VIEWS))
+        views = min(readings, caution.factor * _ENOUGH_READINGS) // self.images
+        self._views = int(np.clip(views, 1, caution.factor * _MOST_VIEWS))
         self.readings = self._views * self.images
-        self._margin = margin
+        self._margin, self._caution = margin, caution
         self._beliefs = self._reference = self._outputs(reference)
 
     def consult(self, other: Panel) -> bool:
@@ -93,7 +106,7 @@ class Judge:
         losses = losses.reshape(self._views, count).mean(axis=0)
         weights = class_weights(self._examples.truth)
         estimate = float(weights @ losses)
-        bound = estimate + math.sqrt(weights**2 @ (losses - estimate) ** 2)
+        bound = estimate + self._caution.factor * math.sqrt(weights**2 @ (losses - estimate) ** 2)
         if self._labelled is None:
             return Loss(estimate, estimate, bound)
         comparison = compare(
@@ -116,7 +129,7 @@ class Judge:
             for index in range(self.images):
                 pixels = self._examples.pixels([index])[0]
                 if view:
-                    pixels = _SLIGHT(pixels, np.random.default_rng([index, view]))
+                    pixels = self._caution.views(pixels, np.random.default_rng([index, view]))
                 yield normalise(pixels[None], self._examples.contract)
 
     def _scores(self, logits: Floats) -> Scores:

@@ -62,7 +62,8 @@ class Quantiser:
     def graph(self, tolerance: float) -> bytes:
         """The graph with every product in int8 whose error is within `tolerance`."""
         model = onnx.load_from_string(self._graph)
-        graph, nodes = model.graph, []
+        graph = model.graph
+        nodes: list[onnx.NodeProto] = []
         for node in graph.node:
             better = self._replacements.get(node.output[0])
             nodes += better.nodes(graph) if better and better.error <= tolerance else [node]

@@ -80,17 +80,23 @@ class _Search:
 
     def _settle_precision(self) -> None:
         """Take the boldest int8 that leaves part of the allowed loss to merging, if faster."""
-        whole = self.shop.attempts[0]
         for tolerance in TOLERANCES:
             if not self.shop.has_time():
                 return
             attempt = self.shop.attempt(Design(tolerance=tolerance))
-            if attempt.design.tolerance is None or attempt.latency_ms >= whole.latency_ms:
+            if attempt.design.tolerance is None or not self._last_beats_float():
                 return
             if self._slight(attempt):
                 self.tolerance = tolerance
                 if attempt.loss.estimate <= _INT8_ALLOWANCE * self.slight_drop:
                     return
+
+    def _last_beats_float(self) -> bool:
+        """One busy moment must not cost the whole search its int8, so a defeat is timed again."""
+        tried = self.shop.attempts
+        if tried[-1].latency_ms >= tried[0].latency_ms:
+            self.shop.time_in_turns([0, len(tried) - 1])
+        return tried[-1].latency_ms < tried[0].latency_ms
 
     def _last_rung(self, holds: Callable[[Attempt], bool]) -> int:
         """By bisection, the last rung of which `holds` is true without recovery."""

@@ -11,7 +11,7 @@ import torch
 
 from vitfit.compression.brief import Brief, Design
 from vitfit.compression.guide import Guides, fit_guides
-from vitfit.compression.judge import Judge, Loss
+from vitfit.compression.judge import USUAL, WARY, Judge, Loss
 from vitfit.compression.onnx_export import float_graph, serving_graph
 from vitfit.compression.panel import Panel, at_trained_grid
 from vitfit.compression.quantise import Quantiser
@@ -64,6 +64,7 @@ class Workshop:
             brief.slices,
             margin=brief.max_drop or 0.0,
             readings=int(np.clip(0.08 * deadline.left / self._seconds_each, 16, 2000)),
+            caution=WARY if model.head == "patch" else USUAL,
             folder=folder,
         )
         smaller = at_trained_grid(model) if can_reduce(model) else None
