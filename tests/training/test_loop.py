@@ -28,7 +28,11 @@ class Line(Objective):
     def forward(self, batch):
         self.calls += 1
         x = torch.tensor(
-            [i + random.normal() for i, random in zip(batch.indices, batch.generators, strict=True)]
+            [
+                i + random.normal()
+                for i, random in zip(batch.indices, batch.generators, strict=True)
+            ],
+            device=self.device,
         )
         return (self.idle * self.slope * x - 3 * x).square().mean() + self.trouble(self.calls)
 
@@ -53,6 +57,14 @@ def test_the_best_reviewed_state_is_kept():
     line = Line(scores=[1, 5, 2])
     run(line, reviews=(0.1, 0.2, 1.0))
     assert line.slope.item() == line.reviewed[1] != line.reviewed[2]
+
+
+@pytest.mark.parametrize(("scores", "kept"), [([1, 1], 1), ([2, 1], 0)])
+def test_the_running_mean_is_kept_unless_it_scores_lower(scores, kept):
+    line = Line(scores=scores)
+    run(line, reviews=(1.0,), averaged=True, steps=20)
+    last, mean = line.reviewed
+    assert 0 < mean < last and line.slope.item() == line.reviewed[kept]
 
 
 def test_a_loss_that_is_not_finite_stops_the_run_and_keeps_the_best():

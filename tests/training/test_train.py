@@ -174,6 +174,7 @@ def test_two_processes_give_the_result_of_one(
     cli, pretrained, marks, tmp_path, monkeypatch, method
 ):
     monkeypatch.setenv("VITFIT_PRECISION", "float32")
+    monkeypatch.setenv("ACCELERATE_MIXED_PRECISION", "bf16")  # A saved setting has no say.
     arguments = [
         "train",
         pretrained,
@@ -187,7 +188,7 @@ def test_two_processes_give_the_result_of_one(
     ]
     if method:
         arguments = ["pretrain", pretrained, marks.parent / "images", "--method", method]
-    arguments += ["--steps", 100, "--json", "-o"]
+    arguments += ["--steps", 100, "--device", "cpu", "--json", "-o"]
     alone = cli(*arguments, tmp_path / "one").json
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]

@@ -15,10 +15,10 @@ from vitfit.measure.metrics import balanced_accuracy, class_weights
 from vitfit.models.model import Model
 from vitfit.models.surgery import head_names, plain_vit_args
 from vitfit.runtime.decision import decide, softmax
-from vitfit.training.augment import NO_AUGMENTATION, Augmentation, toned
+from vitfit.training.augment import NO_AUGMENTATION, Augmentation
 from vitfit.training.cache import spare_bytes
 from vitfit.training.calibration import calibrate, merit_of, with_thresholds
-from vitfit.training.examples import Change, Examples
+from vitfit.training.examples import Examples
 from vitfit.training.journal import Journal
 from vitfit.training.labels import LabelObjective
 from vitfit.training.loop import Plan, Run, run_loop
@@ -26,20 +26,15 @@ from vitfit.training.probe import Probe, Tap, best_probe, feature_bytes, run_pro
 from vitfit.training.recipe import Recipe
 from vitfit.training.record import having_seen, trained_fates
 from vitfit.training.teacher import TeacherObjective
+from vitfit.training.vetting import CLEAR_LEAD, safe_augmentation
 
 _EPOCHS = 20
 _STAGES = {"none": (), "upper": ("upper",), "all": ("upper", "all")}
 _UPPER_SHARE = 0.1
-_SETBACK, _PACE_AFTER_SETBACK = 4.0, 0.25
-"""A stage that loses more points than this was too bold, so the next learns more slowly."""
+_PACE_AFTER_RUIN = 0.25
+"""A stage that loses half of the lead over chance was too bold: the next starts over, slowly."""
 _STEP_COST = 3.2
 """A training step, in forward passes."""
-_VETTED: dict[str, Change] = {
-    "mirror": lambda pixels: pixels[:, ::-1],
-    "upend": lambda pixels: pixels[::-1],
-    "tone": lambda pixels: toned(pixels, 0.8, 1.2),
-}
-_VETTING_IMAGES = 48
 
 
 @dataclass(frozen=True)
@@ -119,7 +114,7 @@ class _Session:
         frozen = self.journal.remember("frozen", self._frozen_stage)
         probes = [Probe(**{**each, "tap": Tap(**each["tap"])}) for each in frozen["probes"]]
         probe = best_probe(probes, self.source.depth)
-        best = start = probe.installed(self.source, self.labels)
+        best = latest = start = probe.installed(self.source, self.labels)
         stages = [
             StageResult(f"frozen, {p.tap.head} head", p.tap.blocks, p.steps, p.seconds, p.accuracy)
             for p in probes
@@ -128,17 +123,20 @@ class _Session:
         batch_size = self.journal.remember("batch size", lambda: self._batch_size(start))
         augmentation = None if self.recipe.augment == "heavy" else Augmentation(**frozen["safe"])
         for name in _STAGES[self.recipe.unfreeze]:
-            model = best.copy()
+            model = latest.copy()
             run = self._unfreeze(name, model, augmentation, batch_size, pace)
             if run is None:
                 continue
             score = max(run.scores, default=0.0)
             title = f"{name} blocks" + (f" ({run.stopped})" if run.stopped else "")
             stages.append(StageResult(title, model.depth, run.steps, run.seconds, round(score, 2)))
+            lead = merit - 100 / len(self.labels)
+            if lead > CLEAR_LEAD and score < merit - lead / 2:
+                pace *= _PACE_AFTER_RUIN
+            else:
+                latest = model
             if score > merit:
                 kept, merit, best = len(stages) - 1, score, model
-            elif score < merit - _SETBACK:
-                pace *= _PACE_AFTER_SETBACK
             if run.stopped:
                 break
         stages[kept] = replace(stages[kept], kept=True)
@@ -180,7 +178,8 @@ class _Session:
             seconds=seconds,
             seed=2 * self.recipe.seed + (name == "all"),
             weights=class_weights(self.train.truth).tolist(),
-            reviews=(0.8, 1.0) if name == self.recipe.unfreeze else (1.0,),
+            reviews=(1.0,),
+            averaged=name == self.recipe.unfreeze,
         )
         return run_loop(
             objective,
@@ -218,24 +217,9 @@ class _Session:
         safe = NO_AUGMENTATION
         if recipe.augment == "auto" and not last:
             best = best_probe(probes, self.source.depth)
-            safe = self._safe_augmentation(best.installed(self.source, self.labels))
+            model = best.installed(self.source, self.labels)
+            safe = safe_augmentation(model, self.validation, self.team)
         return {"probes": [asdict(probe) for probe in probes], "safe": asdict(safe)}
-
-    def _safe_augmentation(self, model: Model) -> Augmentation:
-        """Leave out a change that undoes the frozen model: the label depends on it.
-
-        That is a mirror for left and right arrows, or tone for under- and overexposure.
-        """
-        few = self.validation.sample(_VETTING_IMAGES)
-
-        def lead_over_chance(change: Change) -> float:
-            answers = few.logits(model.module, self.team, change).argmax(axis=1)
-            return balanced_accuracy(few.truth, answers) - 100 / len(np.unique(few.truth))
-
-        lead = lead_over_chance(lambda pixels: pixels)
-        if lead < 25:
-            return Augmentation()
-        return Augmentation(**{n: lead_over_chance(c) > 0.6 * lead for n, c in _VETTED.items()})
 
     def _pass_seconds(self, model: Model) -> float:
         return self.seconds_each * model.depth / self.source.depth
@@ -260,8 +244,8 @@ class _Session:
             return steps, None
         each = self._pass_seconds(model)
         step = _STEP_COST * each * batch_size
-        # The last review and the calibration each read the validation images after the clock.
-        spare = self.deadline.left - 2.5 * each * len(self.validation) - 2 * step - 1
+        # Two reviews and the calibration each read the validation images after the clock.
+        spare = self.deadline.left - 3.3 * each * len(self.validation) - 2 * step - 1
         seconds = spare if last else spare * _UPPER_SHARE
         return steps if seconds > 5 * step else 0, seconds
 

@@ -1,10 +1,12 @@
 """The objective of learning from labels."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional
 
 from vitfit.images.preprocess import Pixels
@@ -36,7 +38,6 @@ class LabelObjective(Objective):
         team: Team,
     ) -> None:
         super().__init__()
-        # Left in eval mode: batches are too small for batch norm to take new statistics from.
         self.model, self.network = model, model.module
         self.examples, self.validation = train, validation
         self.augmentation, self.team = augmentation, team
@@ -48,7 +49,8 @@ class LabelObjective(Objective):
     def forward(self, batch: Batch) -> Tensor:
         views = [self._view(*each) for each in zip(batch.indices, batch.generators, strict=True)]
         pixels, targets = zip(*views, strict=True)
-        return self.loss(np.stack(pixels), torch.stack(targets).to(self.device))
+        with _taking_statistics(self.network):
+            return self.loss(np.stack(pixels), torch.stack(targets).to(self.device))
 
     def loss(self, pixels: Pixels, targets: Tensor) -> Tensor:
         logits = self.network(self.examples.inputs(list(pixels), self.device))
@@ -71,3 +73,20 @@ class LabelObjective(Objective):
         target[self.examples.truth[pair[0]]] += share
         target[self.examples.truth[pair[1]]] += 1 - share
         return pixels, target
+
+
+@contextmanager
+def _taking_statistics(network: nn.Module) -> Iterator[None]:
+    """Train mode for the batch norms that learn. Under fixed statistics a CNN's scales run away."""
+    norms = [
+        layer
+        for layer in network.modules()
+        if isinstance(layer, nn.BatchNorm2d) and layer.weight.requires_grad
+    ]
+    for layer in norms:
+        layer.train()
+    try:
+        yield
+    finally:
+        for layer in norms:
+            layer.eval()

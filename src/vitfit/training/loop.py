@@ -18,6 +18,8 @@ from vitfit.training.speed import fast_attention, mixed_precision, reuse_freed_m
 from vitfit.training.team import Team
 
 CHECKPOINT_SECONDS = 30.0
+_AVERAGED_SHARE = 0.25
+"""About how much of the run the running mean remembers."""
 
 
 class Objective(nn.Module):
@@ -56,6 +58,8 @@ class Plan:
     weights: Sequence[float] | None = None
     reviews: Sequence[float] = ()
     """The fractions of the run at which to review. The best reviewed state is the one kept."""
+    averaged: bool = False
+    """Whether the last review also tries the weights' running mean, which overfits less."""
     warmup: float = 0.1
 
 
@@ -101,8 +105,7 @@ def run_loop(
                 learner.step()
                 run.seconds = team.agree(time.monotonic() - began)
                 by_clock = run.seconds / plan.seconds if plan.seconds else 0.0
-                run.fraction = min(1.0, max(run.steps / plan.steps, by_clock))
-                learner.review_if_due()
+                learner.advance(min(1.0, max(run.steps / plan.steps, by_clock)))
             except Collapse as reason:
                 run.stopped = f"{reason} at step {run.steps + 1}"
                 progress.log.warning("%s stopped: %s", description, run.stopped)
@@ -132,6 +135,7 @@ class _Learner:
         objective.requires_grad_(False)
         for parameter in self._parameters:
             parameter.requires_grad_(True)
+        self._means = [each.detach().clone() for each in self._parameters if plan.averaged]
         self._peaks = [group["lr"] for group in groups]
         self._optimizer = torch.optim.AdamW(groups, betas=(0.9, 0.99), weight_decay=0, fused=True)
         self._synchronised = team.synchronised(objective)
@@ -160,27 +164,42 @@ class _Learner:
         run.steps += 1
         run.losses.append(mean_loss)
 
-    def review_if_due(self) -> None:
-        scores = self.run.scores
-        due = sum(fraction <= self.run.fraction for fraction in self.plan.reviews)
-        if due > len(scores):
-            with torch.no_grad(), mixed_precision(self.team.device):
+    @torch.no_grad()
+    def advance(self, fraction: float) -> None:
+        """Note how much of the run is behind, and review if that is due."""
+        run = self.run
+        weight, run.fraction = min((fraction - run.fraction) / _AVERAGED_SHARE, 1.0), fraction
+        averages = list(zip(self._means, self._parameters, strict=False))
+        for mean, parameter in averages:
+            mean.lerp_(parameter, weight)
+        self._review(sum(due <= fraction for due in self.plan.reviews) - len(run.scores))
+        if averages and fraction == 1:
+            for mean, parameter in averages:
+                parameter.copy_(mean)
+            self._review(1)
+
+    def _review(self, times: int) -> None:
+        """One score stands for all the reviews that a single step has made due."""
+        if times:
+            with mixed_precision(self.team.device):
                 score = self.team.agree(self.objective.review())
-            if score >= max(scores, default=-math.inf):
+            if score >= max(self.run.scores, default=-math.inf):
                 self._best = {name: t.clone() for name, t in self.objective.state_dict().items()}
-            scores += [score if math.isfinite(score) else -math.inf] * (due - len(scores))
+            self.run.scores += [score if math.isfinite(score) else -math.inf] * times
 
     def state(self) -> dict[str, Any]:
         return {
             "objective": self.objective.state_dict(),
             "optimizer": self._optimizer.state_dict(),
             "best": self._best,
+            "means": self._means,
             "run": vars(self.run),
         }
 
     def restore(self, state: dict[str, Any]) -> None:
         self.objective.load_state_dict(state["objective"])
         self._optimizer.load_state_dict(state["optimizer"])
+        self._means = [mean.to(self.team.device) for mean in state["means"]]
         self._best, self.run = state["best"], Run(**state["run"])
 
     def finish(self) -> None:

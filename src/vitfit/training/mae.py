@@ -100,7 +100,8 @@ class MaeObjective(Objective):
 
     def parameter_groups(self) -> list[dict[str, Any]]:
         decoder = {"params": self.decoder.parameters(), "lr": 5e-5 if self.pretrained else 1e-3}
-        return [*layered_groups(self.model, scale=0.5), decoder]
+        # Redrawing pixels wears away what was learned in another way, so such an encoder is slow.
+        return [*layered_groups(self.model, scale=0.5 if self.pretrained else 0.1), decoder]
 
     def forward(self, batch: Batch) -> Tensor:
         inputs = self.examples.augmented(batch, Augmentation(upend=False), self.device)

@@ -26,7 +26,7 @@ from vitfit.training.team import Team
 _BATCH = 32
 _STATISTICS_ROWS = 30_000
 _ODDNESS_PRIOR = 4.0
-_DEPTH_PRICE = 0.1
+_DEPTH_PRICE = 0.3
 """The share by which the whole encoder must lower the validation loss, against none of it."""
 
 
