@@ -45,7 +45,11 @@ def main():
             result = vitfit.pretrain(VIT, data.paths, output, steps=int(share * steps), **settings)
             run(f"{method}, loss {result.first_loss:.2f} to {result.last_loss:.2f}", output)
         run("the checkpoint, class token", head="plain")
-        run("a ResNet-18 teacher, distillation token", teacher=RESNET)
+        # A CNN needs more steps than a ViT to find a small defect at all.
+        teacher, settings = Path(work) / "teacher", {"size": arguments.size, "steps": 3 * steps}
+        vitfit.train(RESNET, table, teacher, group=group, **settings)
+        (alone,) = vitfit.eval(teacher, folder / "test.csv", group=group).models
+        run(f"a ResNet-18 teacher ({alone.balanced_accuracy.value:.1f})", teacher=teacher)
 
 
 if __name__ == "__main__":

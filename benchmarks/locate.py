@@ -3,8 +3,7 @@
     python -m benchmarks.locate TRAIN.csv TEST.csv WORK_FOLDER
 
 Each photo is pasted somewhere in a frame of four times its area. Both models are trained and
-optimised by vitfit, with the same steps. What is in WORK_FOLDER is reused, so the training can be
-done on another machine.
+optimised by vitfit, with the same steps. What is in WORK_FOLDER is reused.
 """
 
 import argparse
@@ -47,19 +46,19 @@ def pasted(table, folder):
     return folder / table.name
 
 
-def train(data, output, size, steps, model=VIT):
+def train(data, output, size, steps):
     scale = SCALES[output.name]
     shape = {"size": Size(scale * size.height, scale * size.width), "crop": output.name}
     fixed = {"head": "patch", "blocks": 6, "steps": steps, "batch_size": 4}
-    vitfit.train(model, data, output, group="receipt", **shape, **fixed)
+    vitfit.train(VIT, data, output, group="receipt", **shape, **fixed)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     for name in ("train", "test", "work"):
         parser.add_argument(name, type=Path)
-    parser.add_argument("--size", type=parse_size, default="640x256", help="of one receipt")
-    parser.add_argument("--steps", type=int, default=1000)
+    parser.add_argument("--size", type=parse_size, default="480x192", help="of one receipt")
+    parser.add_argument("--steps", type=int, default=400)
     arguments = parser.parse_args()
     work, bundles = arguments.work, []
     data, test = pasted(arguments.train, work / "train"), pasted(arguments.test, work / "test")
@@ -68,7 +67,7 @@ def main():
         if not (work / crop).exists():
             train(data, work / crop, arguments.size, arguments.steps)
         if not served.exists():
-            vitfit.optimize(work / crop, served, data=data, group="receipt", time="3m")
+            vitfit.optimize(work / crop, served, data=data, group="receipt", time="2m")
 
     scores = vitfit.eval(bundles, test, group="receipt").models
     timings = vitfit.bench(bundles, images=test.parent / "images").timings

@@ -11,7 +11,7 @@ import vitfit
 from tests.checkpoints import save_timm
 from tests.tiny import tiny_bundle
 from vitfit.images.preprocess import load_pixels, normalise
-from vitfit.training import labels, loop, rates
+from vitfit.training import labels, loop, probe, rates
 from vitfit.training.teacher import TeacherObjective
 
 
@@ -78,6 +78,31 @@ def test_a_ruinous_rate_never_ends_below_the_frozen_stage(pretrained, marks, tmp
     frozen, *_, last = result.report.stages
     assert frozen.kept and result.score == frozen.score > last.score
     assert vitfit.load(tmp_path / "out").history[-1].tensors["pos_embed"] == "copied"
+
+
+@pytest.mark.parametrize(("guessing", "afresh"), [(0.0, True), (9.0, False)])
+def test_a_frozen_head_that_only_guesses_is_not_built_on(
+    pretrained, marks, tmp_path, monkeypatch, guessing, afresh
+):
+    monkeypatch.setattr(probe, "_GUESSING", guessing)
+    heads, forward = [], labels.LabelObjective.forward
+
+    def watched(self, batch):
+        heads.append(self.network.patch_head.evidence.weight.norm().item())
+        return forward(self, batch)
+
+    monkeypatch.setattr(labels.LabelObjective, "forward", watched)
+    train(pretrained, marks, tmp_path / "out", head="patch", steps=1)
+    assert (heads[0] < 0.2) == afresh
+
+
+def test_a_batch_norm_takes_new_statistics_while_it_learns(marks, tmp_path, monkeypatch):
+    monkeypatch.setattr(labels.LabelObjective, "review", lambda self: 1000.0 - self.frozen_blocks)
+    (tmp_path / "source").mkdir()
+    save_timm("resnet", tmp_path / "source")
+    train(tmp_path / "source", marks, tmp_path / "out", size="32x64", steps=2)
+    before, after = (vitfit.load(tmp_path / name).tensors() for name in ("source", "out"))
+    assert not torch.equal(before["bn1.running_mean"], after["bn1.running_mean"])
 
 
 def test_a_flip_that_would_change_the_label_is_left_out(pretrained, tmp_path):

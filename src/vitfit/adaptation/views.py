@@ -13,10 +13,10 @@ from vitfit.contract import Contract
 from vitfit.geometry import Size
 from vitfit.images import stream
 from vitfit.images.preprocess import Pixels, load_pixels, normalise
+from vitfit.training.examples import Examples
 
 _SPARE_DETAIL = 1.25
 _SMALLEST_AREA = 0.55
-_BLENDED = 0.8
 
 
 def read_all(paths: Sequence[Path], contract: Contract) -> list[Pixels]:
@@ -43,16 +43,20 @@ def as_batch(pictures: Sequence[Pixels], contract: Contract) -> Tensor:
 
 
 def random_view(
-    canvases: Sequence[Pixels], index: int, contracts: Sequence[Contract], dice: np.random.Generator
+    canvases: Sequence[Pixels] | Examples,
+    index: int,
+    contracts: Sequence[Contract],
+    dice: np.random.Generator,
+    blended: float = 0.8,
 ) -> list[Tensor]:
-    """One random crop, usually blended with another image's, as each contract's input.
+    """One random crop as each contract's input. That share of them is blended with another image.
 
     The teacher labels whatever it is shown, so blends make new examples out of few images
     (arXiv 2106.05237).
     """
     crops = [_random_crop(canvases[index], dice)]
     weights = [1.0]
-    if dice.random() < _BLENDED:
+    if dice.random() < blended:
         crops.append(_random_crop(canvases[int(dice.integers(len(canvases)))], dice))
         weights = [share := dice.uniform(0.5, 1), 1 - share]
     batches = [as_batch([scaled(crop, each) for crop in crops], each) for each in contracts]

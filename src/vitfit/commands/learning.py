@@ -25,6 +25,7 @@ from vitfit.training.finetune import Trained, finetune, least_seconds
 from vitfit.training.journal import Journal, open_journal
 from vitfit.training.recipe import Recipe
 from vitfit.training.team import Team
+from vitfit.training.vetting import CLEAR_LEAD
 
 _SIZE_PRICE = 0.04
 """The share by which each doubling of the pixels must lower the validation loss."""
@@ -148,7 +149,14 @@ class Classroom:
             return teacher
         log.info("the teacher does not know these classes, so it is trained first")
         room = self.under(Recipe(steps=self.recipe.steps, seed=self.recipe.seed))
-        return room.teach("teacher", self.beside(teacher, student), deadline).model
+        trained = room.teach("teacher", self.beside(teacher, student), deadline)
+        if trained.score < 100 / len(self.splits.train.classes) + CLEAR_LEAD:
+            log.warning(
+                "the teacher scores only %.0f points on validation data, and will drag its student "
+                "down: train it for longer on its own, or leave it out",
+                trained.score,
+            )
+        return trained.model
 
     def beside(self, other: Model, model: Model) -> Model:
         """`other` with the crop of `model`, and its size as nearly as the patch allows."""

@@ -127,7 +127,7 @@ class Judge:
     def _inputs(self) -> Iterator[Floats]:
         for view in range(self._views):
             for index in range(self.images):
-                pixels = self._examples.pixels([index])[0]
+                pixels = self._examples[index]
                 if view:
                     pixels = self._caution.views(pixels, np.random.default_rng([index, view]))
                 yield normalise(pixels[None], self._examples.contract)

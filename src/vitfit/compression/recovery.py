@@ -6,9 +6,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from vitfit.adaptation.views import random_view
 from vitfit.compression.panel import Panel
 from vitfit.compression.reduced import Reduced
-from vitfit.training.augment import Augmentation
 from vitfit.training.examples import Examples
 from vitfit.training.loop import Objective
 from vitfit.training.rates import peak_rate
@@ -17,6 +17,7 @@ from vitfit.training.sampling import Batch
 _VECTOR_RATE, _MATRIX_RATE = 7.0, 0.15
 """As multiples of the rate for fine-tuning: few images can settle norms and biases, and no more."""
 _ANSWER_WEIGHT = 0.3
+_BLENDED = 0.5
 
 
 class RecoveryObjective(Objective):
@@ -37,7 +38,11 @@ class RecoveryObjective(Objective):
         ]
 
     def forward(self, batch: Batch) -> Tensor:
-        inputs = self.examples.augmented(batch, Augmentation(upend=False), self.device)
+        views = [
+            random_view(self.examples, index, [self.examples.contract], dice, _BLENDED)[0]
+            for index, dice in zip(batch.indices, batch.generators, strict=True)
+        ]
+        inputs = torch.stack(views).to(self.device)
         with torch.no_grad():
             taught_logits, taught_embedding = self.teacher(inputs)
         logits, embedding, _ = self.student(inputs)

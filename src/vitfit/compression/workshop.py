@@ -28,7 +28,7 @@ from vitfit.training.loop import Plan, run_loop
 
 _CALIBRATION_IMAGES = 24
 _GUIDE_IMAGES = 64
-_RECOVERY_STEPS = 400
+_RECOVERY_STEPS = 300
 _RECOVERY_BATCH = 4
 
 

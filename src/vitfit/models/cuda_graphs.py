@@ -1,7 +1,7 @@
 """A function of one batch on a GPU, recorded as a CUDA graph for each size and then replayed.
 
 A ViT's kernels take less time than Python does to launch them. Recording removes the launches in
-milliseconds, where `torch.compile` would spend most of a minute before the first answer.
+milliseconds, where `torch.compile` would spend many seconds before the first answer.
 """
 
 import threading

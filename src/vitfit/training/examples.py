@@ -43,6 +43,10 @@ class Examples:
     def __len__(self) -> int:
         return len(self._places)
 
+    def __getitem__(self, index: int) -> Pixels:
+        pixels: Pixels = self.pixels([index])[0]
+        return pixels
+
     def pixels(self, indices: Sequence[int]) -> Pixels:
         return self._cache.take(self._places[list(indices)].tolist())
 

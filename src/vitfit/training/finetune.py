@@ -114,7 +114,9 @@ class _Session:
         frozen = self.journal.remember("frozen", self._frozen_stage)
         probes = [Probe(**{**each, "tap": Tap(**each["tap"])}) for each in frozen["probes"]]
         probe = best_probe(probes, self.source.depth)
-        best = latest = start = probe.installed(self.source, self.labels)
+        best = start = probe.installed(self.source, self.labels)
+        # Under a head that has the images by heart, the encoder has no reason to learn.
+        latest = start if probe.learned else probe.forgotten().installed(self.source, self.labels)
         stages = [
             StageResult(f"frozen, {p.tap.head} head", p.tap.blocks, p.steps, p.seconds, p.accuracy)
             for p in probes

@@ -66,7 +66,7 @@ class LabelObjective(Objective):
         target = torch.zeros(len(self.model.contract.labels))
         if self.augmentation:
             target[self.examples.truth[index]] = 1
-            return self.augmentation(self.examples.pixels([index])[0], random), target
+            return self.augmentation(self.examples[index], random), target
         pair = [index, int(random.integers(len(self.examples)))]
         first, second = (heavy_augment.distorted(p, random) for p in self.examples.pixels(pair))
         pixels, share = heavy_augment.mixed(first, second, random)

@@ -3,7 +3,7 @@
 import math
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal
 
@@ -26,6 +26,8 @@ from vitfit.training.team import Team
 _BATCH = 32
 _STATISTICS_ROWS = 30_000
 _ODDNESS_PRIOR = 4.0
+_GUESSING = 0.93
+"""The share of a blind guess's loss above which a head has learned nothing of use."""
 _DEPTH_PRICE = 0.3
 """The share by which the whole encoder must lower the validation loss, against none of it."""
 
@@ -47,6 +49,14 @@ class Probe:
     seconds: float
     accuracy: float
     loss: float
+
+    @property
+    def learned(self) -> bool:
+        """Whether it beats guessing on validation data. If not, it knows its images by heart."""
+        return self.loss < _GUESSING * math.log(len(self.bias))
+
+    def forgotten(self) -> "Probe":
+        return replace(self, weight=0.01 * self.weight, bias=0.01 * self.bias)
 
     def installed(self, model: Model, labels: Sequence[str]) -> Model:
         """`model`, cut at the tap, under this head."""

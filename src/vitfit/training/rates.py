@@ -13,6 +13,8 @@ _STEP_SHARE = 1.8e-3
 _HEAD_RATE = 1e-3
 _LOWEST_SHARE = 0.6
 _WEIGHT_DECAY = 0.05
+_BATCH_NORM_BOOST = 3.5
+"""Batch norm undoes most of what a step does to a layer's output, so it needs bolder steps."""
 
 
 def peak_rate(model: Model) -> float:
@@ -36,6 +38,8 @@ def layered_groups(
     model: Model, frozen_blocks: int = 0, scale: float = 1.0
 ) -> list[dict[str, Any]]:
     """AdamW groups for the head and all above the first `frozen_blocks`."""
+    if any(isinstance(layer, nn.BatchNorm2d) for layer in model.module.modules()):
+        scale *= _BATCH_NORM_BOOST
     peak, narrowness = scale * peak_rate(model), _narrowness(model)
     heads = tuple(f"{name}." for name in head_names(model))
     block_of = {id(p): at for at, block in enumerate(model.blocks) for p in block.parameters()}
