@@ -6,6 +6,7 @@ import torch
 
 import vitfit
 from tests.tiny import tiny_bundle
+from vitfit.adaptation.resize import resize
 from vitfit.bundle import open_bundle
 from vitfit.compression import judge, quantise, search, workshop
 from vitfit.compression.guide import fit_guides
@@ -159,6 +160,10 @@ def test_recovery_brings_a_reduced_model_back_towards_the_whole(trained, marks, 
     plan = Plan(examples=len(learned), batch_size=4, steps=60)
     run_loop(RecoveryObjective(reduced, Panel(model), learned), plan, description="test")
     assert error() < 0.8 * before
+
+    two_sizes = RecoveryObjective(reduced, Panel(model, resize(model, (32, 48))), learned)
+    run = run_loop(two_sizes, replace(plan, steps=2), description="test")
+    assert run.steps == 2 and not run.stopped
 
 
 @pytest.mark.parametrize(

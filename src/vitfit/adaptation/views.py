@@ -60,7 +60,7 @@ def random_view(
         crops.append(_random_crop(canvases[int(dice.integers(len(canvases)))], dice))
         weights = [share := dice.uniform(0.5, 1), 1 - share]
     batches = [as_batch([scaled(crop, each) for crop in crops], each) for each in contracts]
-    return [torch.tensordot(torch.tensor(weights), batch, dims=1) for batch in batches]
+    return [(torch.tensor(weights).view(-1, 1, 1, 1) * batch).sum(dim=0) for batch in batches]
 
 
 def _random_crop(canvas: Pixels, dice: np.random.Generator) -> Pixels:
