@@ -79,7 +79,7 @@ class Judge:
         views = min(readings, caution.factor * _ENOUGH_READINGS) // self.images
         self._views = int(np.clip(views, 1, caution.factor * _MOST_VIEWS))
         self.readings = self._views * self.images
-        self._margin, self._caution = margin, caution
+        self._margin, self._change, self._errors = margin, caution.views, caution.factor
         self._beliefs = self._reference = self._outputs(reference)
 
     def consult(self, other: Panel) -> bool:
@@ -91,6 +91,9 @@ class Judge:
         if not gap <= _WIDEST_GAP:
             return False
         self._beliefs = (self._reference + logits) / 2
+        # The mean holds half of the reference's own noise. That flatters the reference, so the
+        # estimate now runs high, and needs less room.
+        self._errors -= 1
         return True
 
     def loss(self, backend: Backend) -> Loss:
@@ -106,7 +109,7 @@ class Judge:
         losses = losses.reshape(self._views, count).mean(axis=0)
         weights = class_weights(self._examples.truth)
         estimate = float(weights @ losses)
-        bound = estimate + self._caution.factor * math.sqrt(weights**2 @ (losses - estimate) ** 2)
+        bound = estimate + self._errors * math.sqrt(weights**2 @ (losses - estimate) ** 2)
         if self._labelled is None:
             return Loss(estimate, estimate, bound)
         comparison = compare(
@@ -129,7 +132,7 @@ class Judge:
             for index in range(self.images):
                 pixels = self._examples[index]
                 if view:
-                    pixels = self._caution.views(pixels, np.random.default_rng([index, view]))
+                    pixels = self._change(pixels, np.random.default_rng([index, view]))
                 yield normalise(pixels[None], self._examples.contract)
 
     def _scores(self, logits: Floats) -> Scores:
