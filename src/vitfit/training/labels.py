@@ -1,7 +1,7 @@
 """The objective of learning from labels."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 import numpy as np
@@ -49,7 +49,7 @@ class LabelObjective(Objective):
     def forward(self, batch: Batch) -> Tensor:
         views = [self._view(*each) for each in zip(batch.indices, batch.generators, strict=True)]
         pixels, targets = zip(*views, strict=True)
-        with _taking_statistics(self.network):
+        with _taking_statistics(self.network) if len(views) > 1 else nullcontext():
             return self.loss(np.stack(pixels), torch.stack(targets).to(self.device))
 
     def loss(self, pixels: Pixels, targets: Tensor) -> Tensor:
@@ -77,7 +77,7 @@ class LabelObjective(Objective):
 
 @contextmanager
 def _taking_statistics(network: nn.Module) -> Iterator[None]:
-    """Train mode for the batch norms that learn. Under fixed statistics a CNN's scales run away."""
+    """Train mode for the batch norms that learn. Fixed statistics would be another domain's."""
     norms = [
         layer
         for layer in network.modules()
