@@ -49,7 +49,7 @@ def random_view(
     dice: np.random.Generator,
     blended: float = 0.8,
 ) -> list[Tensor]:
-    """One random crop as each contract's input. That share of them is blended with another image.
+    """One random crop as each contract's input, mixed with another's with probability `blended`.
 
     The teacher labels whatever it is shown, so blends make new examples out of few images
     (arXiv 2106.05237).
