@@ -56,8 +56,8 @@ def test_any_other_manifest_is_refused(reported, text):
 
 
 def test_a_newer_format_is_named(reported):
-    (reported / MANIFEST).write_text(json.dumps({"format_version": 2, "something": "new"}))
-    with pytest.raises(InputError, match=r"newer bundle format \(2\).*upgrade vitfit"):
+    (reported / MANIFEST).write_text(json.dumps({"format_version": 3, "something": "new"}))
+    with pytest.raises(InputError, match=r"newer bundle format \(3\).*upgrade vitfit"):
         open_bundle(reported)
 
 

@@ -19,7 +19,7 @@ from vitfit.contract import Contract, Record
 from vitfit.errors import InputError
 from vitfit.geometry import Grid, Size
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MANIFEST = "vitfit.json"
 WEIGHTS = "model.safetensors"
 CONFIG = "config.json"

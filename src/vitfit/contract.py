@@ -58,10 +58,14 @@ class Contract(Record):
     """The share of the resized image's side that the `center` policy keeps."""
     resample: Resample = "bicubic"
     sample_range: SampleRange | None = None
-    """What its training images of over eight bits span. Such files are read on that one scale."""
+    """From format 1: what its training images of over eight bits span, zero included."""
+    sample_scale: SampleRange | None = None
+    """The values that are black and white in files of over eight bits."""
     labels: tuple[str, ...] = ()
     thresholds: dict[str, float] = {}
     """A class here is the answer whenever its probability reaches its threshold."""
+    priors: tuple[float, ...] = ()
+    """Each class's share of the training data, if they differ. Logits treat classes as equal."""
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -71,4 +75,6 @@ class Contract(Record):
             raise ValueError(f"mean and std must each have {self.channels} values")
         if unknown := self.thresholds.keys() - set(self.labels):
             raise ValueError(f"thresholds name unknown classes: {sorted(unknown)}")
+        if self.priors and len(self.priors) != len(self.labels):
+            raise ValueError(f"priors must have a value for each of {len(self.labels)} classes")
         return self

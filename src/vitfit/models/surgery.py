@@ -65,7 +65,7 @@ def with_head(model: "Model", kind: HeadKind, labels: Sequence[str]) -> "Model":
         fates,
         details={"head": kind, "classes": len(labels)},
         architecture=architecture,
-        contract=model.contract.changed(labels=labels, thresholds={}),
+        contract=model.contract.changed(labels=labels, thresholds={}, priors=()),
         head=kind,
         head_trained=False,
     )

@@ -102,7 +102,7 @@ class _Session:
         self.source, self.splits, self.recipe, self.teacher = model, splits, recipe, teacher
         self.deadline, self.journal, self.team = deadline, journal, journal.team
         self.labels = splits.train.classes
-        contract = model.contract.changed(labels=self.labels, thresholds={})
+        contract = model.contract.changed(labels=self.labels, thresholds={}, priors=())
         self.train = Examples(splits.train, contract, journal.folder)
         self.validation = Examples(splits.validation, contract, journal.folder)
         self.seconds_each = self.train.seconds_each(model.module, self.team)
