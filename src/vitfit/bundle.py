@@ -4,7 +4,7 @@ import hashlib
 import json
 import re
 import shutil
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -142,8 +142,14 @@ def check_can_predict(name: str | Path, head: HeadKind, head_trained: bool) -> N
         raise InputError(f"{name} has a head that was never trained: run vitfit train on it")
 
 
-def check_destination(destination: str | Path, *, overwrite: bool) -> None:
+def check_destination(
+    destination: str | Path, *, overwrite: bool, inputs: Iterable[str | Path | None] = ()
+) -> None:
     """Refuse, before any long work, a place where a bundle may not be written."""
+    target = Path(destination).resolve()
+    for given in map(Path, filter(None, inputs)):
+        if given.exists() and given.resolve().is_relative_to(target):
+            raise InputError(f"{destination} holds the input {given}: choose another output")
     staging.check_destination(Path(destination), overwrite=overwrite, marker=MANIFEST)
 
 

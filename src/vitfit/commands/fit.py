@@ -85,7 +85,9 @@ def fit(
         note=note,
         device=device,
     )
-    bundle.check_destination(output, overwrite=overwrite)
+    bundle.check_destination(
+        output, overwrite=overwrite, inputs=(model, data, test, against, compare)
+    )
     baseline = request.given_baseline()
     check_model(model, None if size == "auto" else size)
     check_model(baseline)

@@ -46,8 +46,13 @@ def open_classroom(
 ) -> Iterator["Classroom"]:
     """`identity` is whatever else the run depends on, which a resumed run must repeat."""
     parts = [([*map(str, p.paths)], p.labels) for p in (splits.train, splits.validation)]
+    contents = splits.seen.records["digest"].tolist()
     with open_journal(
-        output, (identity, recipe, parts), Team(device), resume=resume, overwrite=overwrite
+        output,
+        (identity, recipe, parts, contents),
+        Team(device),
+        resume=resume,
+        overwrite=overwrite,
     ) as journal:
         yield Classroom(splits, recipe, journal)
 

@@ -65,7 +65,7 @@ def optimize(
     if (images is None) == (data is None):
         raise InputError("give either --images (no labels needed) or --data, to judge by")
     check_model(model)
-    bundle.check_destination(output, overwrite=overwrite)
+    bundle.check_destination(output, overwrite=overwrite, inputs=(model, data))
     wanted = (slice,) if isinstance(slice, str) else tuple(slice)
     learn_from: Dataset | list[Path]
     held_out: Dataset | list[Path]

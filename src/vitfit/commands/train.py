@@ -71,7 +71,7 @@ def train(
     wanted = size if size in (None, "auto") else parse_size(size)
     check_model(model, None if wanted == "auto" else wanted)
     check_model(teacher)
-    bundle.check_destination(output, overwrite=overwrite)
+    bundle.check_destination(output, overwrite=overwrite, inputs=(model, data, teacher))
     splits = prepare_splits(data, group=group, no_group=no_group, seed=seed, hold_out_test=False)
     recipe.check_against(splits)
 
