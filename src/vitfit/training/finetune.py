@@ -15,7 +15,6 @@ from vitfit.measure.metrics import balanced_accuracy, class_weights
 from vitfit.models.model import Model
 from vitfit.models.surgery import head_names, plain_vit_args
 from vitfit.runtime.decision import decide, softmax
-from vitfit.training.augment import NO_AUGMENTATION, Augmentation
 from vitfit.training.cache import spare_bytes
 from vitfit.training.calibration import calibrate, merit_of, with_thresholds
 from vitfit.training.examples import Examples
@@ -26,7 +25,7 @@ from vitfit.training.probe import Probe, Tap, best_probe, feature_bytes, run_pro
 from vitfit.training.recipe import Recipe
 from vitfit.training.record import having_seen, trained_fates
 from vitfit.training.teacher import TeacherObjective
-from vitfit.training.vetting import CLEAR_LEAD, safe_augmentation
+from vitfit.training.vetting import CLEAR_LEAD, AugmentationPolicy
 
 _EPOCHS = 20
 _STAGES = {"none": (), "upper": ("upper",), "all": ("upper", "all")}
@@ -102,6 +101,7 @@ class _Session:
         self.source, self.splits, self.recipe, self.teacher = model, splits, recipe, teacher
         self.deadline, self.journal, self.team = deadline, journal, journal.team
         self.labels = splits.train.classes
+        self.augmentation = AugmentationPolicy(recipe.augment, len(self.labels))
         contract = model.contract.changed(labels=self.labels, thresholds={}, priors=())
         self.train = Examples(splits.train, contract, journal.folder)
         self.validation = Examples(splits.validation, contract, journal.folder)
@@ -123,10 +123,9 @@ class _Session:
         ]
         kept, merit, pace = probes.index(probe), merit_of(probe.accuracy, probe.loss), 1.0
         batch_size = self.journal.remember("batch size", lambda: self._batch_size(start))
-        augmentation = None if self.recipe.augment == "heavy" else Augmentation(**frozen["safe"])
         for name in _STAGES[self.recipe.unfreeze]:
             model = latest.copy()
-            run = self._unfreeze(name, model, augmentation, batch_size, pace)
+            run = self._unfreeze(name, model, batch_size, pace)
             if run is None:
                 continue
             score = max(run.scores, default=0.0)
@@ -145,18 +144,11 @@ class _Session:
         details = {
             "steps": sum(stage.steps for stage in stages[len(probes) :]),
             "batch_size": batch_size,
-            "augmentation": frozen["safe"] if augmentation else "heavy",
+            "augmentation": self.augmentation.record(),
         }
         return self._finished(start, best.copy(), tuple(stages), details)
 
-    def _unfreeze(
-        self,
-        name: str,
-        model: Model,
-        augmentation: Augmentation | None,
-        batch_size: int,
-        pace: float,
-    ) -> Run | None:
+    def _unfreeze(self, name: str, model: Model, batch_size: int, pace: float) -> Run | None:
         """Train `model` in place through one stage, unless there is no time or step for it."""
         steps, seconds = self.journal.remember(
             f"{name} plan", lambda: self._limits(name, model, batch_size)
@@ -168,7 +160,7 @@ class _Session:
             model,
             self.train,
             self.validation,
-            augmentation=augmentation,
+            augmentation=self.augmentation,
             frozen_blocks=model.depth // 2 if name == "upper" else 0,
             pace=pace,
             team=self.team,
@@ -216,12 +208,7 @@ class _Session:
             seconds=self.team.agree((0.3 if last else 0.1) * self.deadline.left),
             folder=self.journal.folder,
         )
-        safe = NO_AUGMENTATION
-        if recipe.augment == "auto" and not last:
-            best = best_probe(probes, self.source.depth)
-            model = best.installed(self.source, self.labels)
-            safe = safe_augmentation(model, self.validation, self.team)
-        return {"probes": [asdict(probe) for probe in probes], "safe": asdict(safe)}
+        return {"probes": [asdict(probe) for probe in probes]}
 
     def _pass_seconds(self, model: Model) -> float:
         return self.seconds_each * model.depth / self.source.depth

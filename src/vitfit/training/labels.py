@@ -12,19 +12,19 @@ from torch.nn import functional
 from vitfit.images.preprocess import Pixels
 from vitfit.models.model import Model
 from vitfit.training import heavy_augment
-from vitfit.training.augment import Augmentation
 from vitfit.training.calibration import calibrate, merit_of
 from vitfit.training.examples import Examples
-from vitfit.training.loop import Objective
+from vitfit.training.loop import Objective, Plan, Run
 from vitfit.training.rates import layered_groups
 from vitfit.training.sampling import Batch
 from vitfit.training.team import Team
+from vitfit.training.vetting import AugmentationPolicy
 
 SMOOTHING = 0.1
 
 
 class LabelObjective(Objective):
-    """Cross-entropy on augmented images. Without an `augmentation`, the heavy one is used."""
+    """Cross-entropy on augmented images."""
 
     def __init__(
         self,
@@ -32,7 +32,7 @@ class LabelObjective(Objective):
         train: Examples,
         validation: Examples,
         *,
-        augmentation: Augmentation | None,
+        augmentation: AugmentationPolicy,
         frozen_blocks: int,
         pace: float,
         team: Team,
@@ -45,6 +45,10 @@ class LabelObjective(Objective):
 
     def parameter_groups(self) -> list[dict[str, Any]]:
         return layered_groups(self.model, self.frozen_blocks, self.pace)
+
+    def before_step(self, plan: Plan, run: Run) -> None:
+        if not run.steps:
+            self.augmentation.vet(self.network, self.validation, self.team)
 
     def forward(self, batch: Batch) -> Tensor:
         views = [self._view(*each) for each in zip(batch.indices, batch.generators, strict=True)]
@@ -64,9 +68,9 @@ class LabelObjective(Objective):
     def _view(self, index: int, random: np.random.Generator) -> tuple[Pixels, Tensor]:
         """An image, and its share of each class."""
         target = torch.zeros(len(self.model.contract.labels))
-        if self.augmentation:
+        if self.augmentation.mode != "heavy":
             target[self.examples.truth[index]] = 1
-            return self.augmentation(self.examples[index], random), target
+            return self.augmentation.light(self.examples[index], random), target
         pair = [index, int(random.integers(len(self.examples)))]
         first, second = (heavy_augment.distorted(p, random) for p in self.examples.pixels(pair))
         pixels, share = heavy_augment.mixed(first, second, random)

@@ -38,6 +38,9 @@ class Objective(nn.Module):
         """The mean loss over the batch. Runs under mixed precision."""
         raise NotImplementedError
 
+    def before_step(self, plan: "Plan", run: "Run") -> None:
+        """Upkeep that needs no gradient and counts against the run's clock."""
+
     def after_step(self, fraction: float) -> None:
         """Upkeep that needs no gradient, such as moving an averaged teacher."""
 
@@ -147,6 +150,7 @@ class _Learner:
         factor = rate_factor(run.fraction, self.plan.warmup)
         for group, peak in zip(self._optimizer.param_groups, self._peaks, strict=True):
             group["lr"] = peak * factor
+        self.objective.before_step(self.plan, run)
         torch.default_generator.manual_seed(hash((self.plan.seed, run.steps)) % 2**63)
         batch = self._sampler.batch(run.steps, run.fraction, team.rank, team.size)
         with torch.enable_grad():

@@ -1,11 +1,15 @@
 """Which changes to an image keep its label, as far as a frozen model can tell."""
 
+from dataclasses import asdict
+
 import numpy as np
+import torch
+from torch import Tensor, nn
 
 from vitfit.measure.metrics import balanced_accuracy
-from vitfit.models.model import Model
 from vitfit.training.augment import Augmentation, toned
 from vitfit.training.examples import Change, Examples
+from vitfit.training.recipe import Augment
 from vitfit.training.team import Team
 
 CLEAR_LEAD = 25.0
@@ -18,18 +22,38 @@ _VETTED: dict[str, Change] = {
 _IMAGES = 48
 
 
-def safe_augmentation(model: Model, validation: Examples, team: Team) -> Augmentation:
-    """Leave out a change that undoes the model: the label depends on it.
+class AugmentationPolicy(nn.Module):
+    """The changes that training may make. One policy serves all the stages of a training.
 
-    That is a mirror for left and right arrows, or tone for under- and overexposure.
+    Its findings are buffers, so the objective's checkpoint holds them.
     """
-    few = validation.sample(_IMAGES)
 
-    def lead_over_chance(change: Change) -> float:
-        answers = few.logits(model.module, team, change).argmax(axis=1)
-        return balanced_accuracy(few.truth, answers) - 100 / len(np.unique(few.truth))
+    allowed: Tensor
 
-    lead = lead_over_chance(lambda pixels: pixels)
-    if lead < CLEAR_LEAD:
-        return Augmentation()
-    return Augmentation(**{name: lead_over_chance(c) > 0.6 * lead for name, c in _VETTED.items()})
+    def __init__(self, mode: Augment, classes: int) -> None:
+        super().__init__()
+        self.mode, self.classes = mode, classes
+        self.register_buffer("allowed", torch.zeros(5, dtype=torch.bool))
+
+    @property
+    def light(self) -> Augmentation:
+        return Augmentation(*self.allowed.tolist())
+
+    def record(self) -> str | dict[str, float]:
+        """What was used, for the bundle's history."""
+        return "heavy" if self.mode == "heavy" else asdict(self.light)
+
+    def vet(self, network: nn.Module, validation: Examples, team: Team) -> None:
+        """Leave out a change that undoes the model: the label depends on it."""
+        if self.mode != "auto":
+            return
+        few = validation.sample(_IMAGES)
+
+        def lead_over_chance(change: Change) -> float:
+            answers = few.logits(network, team, change).argmax(axis=1)
+            return balanced_accuracy(few.truth, answers) - 100 / len(np.unique(few.truth))
+
+        self.allowed[:] = True
+        if (lead := lead_over_chance(lambda pixels: pixels)) >= CLEAR_LEAD:
+            for index, change in enumerate(_VETTED.values()):
+                self.allowed[index] = bool(lead_over_chance(change) > 0.6 * lead)
