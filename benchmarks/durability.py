@@ -58,7 +58,8 @@ class Site:
             source = self.sources / str(number % 3)
             return release.promote(source, registry=self.registry, force="trial").version
         versions = release.list(registry=self.registry)
-        return release.rollback(registry=self.registry, to=number % len(versions) + 1).version
+        version = versions[number % len(versions)].version
+        return release.rollback(registry=self.registry, to=version).version
 
     def check(self, reported=()):
         """`reported` are the versions that calls said were live since the last check."""
@@ -80,7 +81,8 @@ class Site:
         self.check()
         versions = release.list(registry=self.registry)
         assert all(each.open() for each in versions)
-        assert len(list((self.registry / "versions").glob("[0-9]*"))) == len(versions)
+        # A promotion killed just before its commit leaves a whole copy that the log does not list.
+        assert all(map(bundle.open_bundle, (self.registry / "versions").glob("[0-9]*")))
         remains = list(self.output.parent.rglob("*.partial"))
         # A writer killed before it took its lock leaves an empty folder, removed when older.
         assert not [item for work in remains for item in work.iterdir() if item.name != "lock"]

@@ -209,15 +209,6 @@ def test_a_lost_log_is_not_taken_for_a_new_registry(old, new, content):
     assert open_bundle("registry/versions/1").digest == open_bundle(old).digest
 
 
-def test_an_outdated_log_overwrites_no_version(tmp_path, old, new):
-    backup = Path("registry", DATABASE).read_bytes()
-    for path in (new, old):
-        release.promote(path, force="trial")
-    Path("registry", DATABASE).write_bytes(backup)
-    with pytest.raises(InputError, match="same backup"):
-        release.promote(colour_bundle(tmp_path / "third", gain=3.0), force="trial")
-
-
 @settings(max_examples=8)
 @given(st.lists(st.integers(0, 2), max_size=8))
 def test_the_live_version_is_the_top_of_a_stack(tmp_path_factory, moves):

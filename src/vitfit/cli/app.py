@@ -1,7 +1,11 @@
 """The `vitfit` program: finds the command, and turns errors into exit statuses."""
 
+import errno
+import os
 import re
 import sys
+import traceback
+from contextlib import suppress
 from importlib import import_module
 from itertools import islice
 from typing import Annotated, Any, NoReturn
@@ -9,7 +13,10 @@ from typing import Annotated, Any, NoReturn
 import typer
 from typer.core import TyperCommand, TyperGroup, TyperOption
 
-from vitfit.errors import InputError
+from vitfit.errors import InputError, RegistryError, shortage
+
+BAD_INPUT, FAILED, PIPE_CLOSED = 2, 3, 141
+_SYSTEM_FAULTS = (None, errno.EIO, errno.EMFILE, errno.ENFILE, errno.EAGAIN, errno.ESTALE)
 
 PANELS = {
     "The whole job": ("fit", "demo"),
@@ -73,6 +80,18 @@ class _LazyGroup(TyperGroup):
         holder.command(cmd_name, cls=_Command, rich_help_panel=panel)(entry)
         return typer.main.get_command(holder)
 
+    def invoke(self, ctx: Any) -> Any:
+        """Typer would turn these two into status 1, which is kept for a gate that is not passed."""
+        try:
+            try:
+                return super().invoke(ctx)
+            finally:
+                sys.stdout.flush()
+        except BrokenPipeError:
+            _leave(PIPE_CLOSED)
+        except EOFError as error:
+            _report(error)
+
 
 app = typer.Typer(
     cls=_LazyGroup, add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False
@@ -96,7 +115,8 @@ def _main(
 ) -> None:
     """Fit a vision transformer to your images, resolution and latency budget.
 
-    Sizes are HEIGHTxWIDTH. Exit status: 0 done, 1 the gate was not passed, 2 bad input.
+    Sizes are HEIGHTxWIDTH. Exit status: 0 done, 1 a gate or a budget was not passed, 2 bad input,
+    3 the run failed: a full disk, no memory, a damaged registry log or a bug.
     """
 
 
@@ -104,16 +124,48 @@ def run(arguments: list[str] | None = None) -> None:
     """Run one command, and exit with its status."""
     try:
         app(arguments, prog_name="vitfit")
-    except (InputError, OSError) as error:
-        _refuse(str(error))
-    except ModuleNotFoundError as error:
-        if str(error.name).startswith("vitfit"):
-            raise
-        _refuse(f"this command needs {error.name}, which is not here: install vitfit in full")
+    except (SystemExit, KeyboardInterrupt):
+        raise
+    except BaseException as error:  # A panic in a Rust library is no Exception.
+        _report(error)
 
 
-def _refuse(message: str) -> NoReturn:
+def _report(error: BaseException) -> NoReturn:
     from vitfit.cli.output import printable
 
-    print("error:", "\n".join(map(printable, message.splitlines())), file=sys.stderr)
-    raise SystemExit(2) from None
+    if os.environ.get("VITFIT_TRACEBACK"):
+        traceback.print_exception(error)
+    status, message = _diagnosis(error)
+    lines = map(printable, message.splitlines())
+    with suppress(OSError):
+        print("error:", ("\n" if status == BAD_INPUT else " ").join(lines), file=sys.stderr)
+    _leave(status)
+
+
+def _diagnosis(error: BaseException) -> tuple[int, str]:
+    if message := shortage(error):
+        file = getattr(error, "filename", None)
+        return FAILED, f"cannot write {file}, as {message}" if file else message
+    if isinstance(error, RegistryError):
+        return FAILED, str(error)
+    if isinstance(error, OSError) and error.errno in _SYSTEM_FAULTS:
+        return FAILED, str(error)
+    if isinstance(error, InputError | OSError):
+        return BAD_INPUT, str(error)
+    if isinstance(error, ModuleNotFoundError) and not str(error.name).startswith("vitfit"):
+        needs = f"this command needs {error.name}, which is not here"
+        return BAD_INPUT, f"{needs}: install vitfit in full"
+    return FAILED, (
+        f"vitfit failed unexpectedly ({type(error).__name__}: {error!s:.300}): set "
+        "VITFIT_TRACEBACK=1 to see where"
+    )
+
+
+def _leave(status: int) -> NoReturn:
+    """Output that cannot be written is dropped, or Python would complain of it as it exits."""
+    for stream in (sys.stdout, sys.stderr):
+        try:
+            stream.flush()
+        except OSError:
+            os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+    raise SystemExit(status) from None
