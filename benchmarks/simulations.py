@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import ndtri
 
-from vitfit.measure.compare import DECISION_CONFIDENCE, joint_confidence
+from vitfit.measure.compare import DECISION_CONFIDENCE, joint_confidence, looks_worse
 from vitfit.measure.intervals import Sample
 
 MARGIN = 0.02
@@ -91,14 +91,28 @@ def slice_columns(layout):
     return across + whole
 
 
-def fails(layout, changes):
-    """Whether the overall rule fails, or a class or one of twenty slices is clearly worse."""
+def parts_of(layout):
+    """A mask and a sample for each class, and for each of twenty slices."""
     masks = [
         column == value
         for column in [layout.classes, *slice_columns(layout)]
         for value in np.unique(column)
     ]
-    samples = [Sample(layout.classes[mask], layout.groups[mask]) for mask in masks]
+    return masks, [Sample(layout.classes[mask], layout.groups[mask]) for mask in masks]
+
+
+def held_back(layout, changes):
+    """Whether a class or a slice looks worse, so that the gate asks for more evidence."""
+    doubted = np.zeros(len(changes), bool)
+    for mask, sample in zip(*parts_of(layout), strict=True):
+        value, _, high = sample.difference_bounds(changes[:, mask], 0.95)
+        doubted |= looks_worse(np.round(100 * value, 6), 100 * high, sample.images, 100 * MARGIN)
+    return doubted
+
+
+def fails(layout, changes):
+    """Whether the overall rule fails, or a class or one of twenty slices is clearly worse."""
+    masks, samples = parts_of(layout)
     failed = layout.sample.difference_bounds(changes, DECISION_CONFIDENCE).high < -MARGIN
     for mask, sample in zip(masks, samples, strict=True):
         if not sample.too_small:
@@ -135,7 +149,7 @@ def error_rates(groups, trials):
 
 def pass_rate(layout, likeness, fixed, broken, trials):
     changes = draw_changes(hardness(layout, likeness, trials, 0), fixed, broken)
-    return np.mean(passes(layout, changes) & ~fails(layout, changes))
+    return np.mean(passes(layout, changes) & ~fails(layout, changes) & ~held_back(layout, changes))
 
 
 def main():

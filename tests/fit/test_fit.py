@@ -63,7 +63,7 @@ def test_the_whole_job_beats_its_baseline_and_scores_the_test_data_once(
 def test_comparisons_share_the_split_and_reach_the_report(cli, pretrained, marks, tmp_path):
     (tmp_path / "cnn").mkdir()
     save_timm("resnet", tmp_path / "cnn")
-    extras = ("--compare", tmp_path / "cnn", "--learning-curve", "--against", "live")
+    extras = ("--compare", tmp_path / "cnn", "--learning-curve")
     done = cli(
         "fit",
         pretrained,
@@ -72,12 +72,10 @@ def test_comparisons_share_the_split_and_reach_the_report(cli, pretrained, marks
         tmp_path / "out",
         *extras,
         *QUICK,
-        "--registry",
-        tmp_path / "none",
         "--json",
     )
     report = done.json["report"]
-    assert "nothing is live" in done.err and len(report["size_trials"]) == 3
+    assert len(report["size_trials"]) == 3
     assert [split["groups"] for split in report["data"]["splits"]] == [13, 3, 4]
     (cnn,) = report["alternatives"]
     assert cnn["contract"]["size"] == report["evidence"]["candidate"]["contract"]["size"]

@@ -52,7 +52,8 @@ def test_the_simulation_decides_as_the_gate_does():
     for trial in changes:
         comparison = compared(layout, trial, columns)
         outcomes.append(overall_outcome([accuracy_rule(comparison), parts_rule(comparison)]))
-    unfailed = np.where(passes(layout, changes), "pass", "not enough evidence")
+    cleared = passes(layout, changes) & ~simulations.held_back(layout, changes)
+    unfailed = np.where(cleared, "pass", "not enough evidence")
     assert outcomes == np.where(fails(layout, changes), "fail", unfailed).tolist()
     assert len(set(outcomes)) == 3
 

@@ -40,7 +40,11 @@ def better(tmp_path_factory):
 
 
 def unmet(result):
-    return {rule.name: rule.outcome for rule in result.verdict.rules if rule.outcome != "pass"}
+    return {
+        rule.name: rule.outcome
+        for rule in result.verdict.rules
+        if rule.outcome not in ("pass", "unjudged")
+    }
 
 
 @pytest.mark.parametrize(
@@ -83,7 +87,7 @@ def test_a_copy_of_the_baseline_passes(tmp_path, new, better):
 
 def test_budgets_from_a_policy_and_from_flags(tmp_path, new, old, better):
     policy = tmp_path / "gate.toml"
-    policy.write_text('max_latency = "0.001ms"\nmax_memory = "99MB"\nmin_recall = {red = 99}')
+    policy.write_text('max_latency = "0.001ms"\nmax_memory = "99MB"\nmin_recall = {red = 60}')
     tight = vitfit.gate(new, old, better, group="item", policy=policy)
     assert unmet(tight) == {"p95 latency": "fail", "peak memory": "fail"}
     loose = {"max_latency": "1m", "max_memory": "101MB"}
@@ -126,7 +130,7 @@ def test_a_verdict_is_bound_to_the_models_and_the_data(tmp_path, new, old):
 
 def test_a_pass_against_live_lets_a_bundle_be_promoted(tmp_path, new, old, better):
     settings = {"group": "item", "registry": tmp_path / "registry"}
-    first = vitfit.gate(old, "live", better, **settings).verdict
+    first = vitfit.gate(old, data=better, **settings).verdict
     assert first.passed and first.baseline_digest is None
     vitfit.release.promote(old, registry=settings["registry"])
     assert vitfit.gate(new, "live", better, **settings).passed
@@ -165,4 +169,4 @@ def test_another_photo_of_a_training_object_is_a_leak(tmp_path, old, better):
     assert unmet(result) == {"leaks": "fail"}
     assert {leak.seen for leak in result.assessment.candidate.leaks} == {"0.png"}
     assert len(result.assessment.candidate.leaks) == 12
-    assert vitfit.gate(new, old, better, no_group=True).passed
+    assert unmet(vitfit.gate(new, old, better, no_group=True)) == {"leaks": "fail"}

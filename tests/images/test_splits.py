@@ -2,12 +2,13 @@ from collections import Counter
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.pictures import save_scenes, scene, write_table
 from vitfit.errors import InputError
 from vitfit.images.partition import hold_out
+from vitfit.images.split_record import DataHistory
 from vitfit.images.splits import prepare_splits
 
 objects = st.lists(
@@ -66,7 +67,7 @@ def test_three_objects_make_three_parts(tmp_path):
     splits = prepare_splits(table(tmp_path, "all", range(3)), group="receipt", hold_out_test=True)
     parts = splits.train, splits.validation, splits.test
     assert sorted(part.groups for part in parts) == [(f"r{n}",) * 2 for n in range(3)]
-    assert (len(splits.seen), len(splits.sizes), splits.leaks) == (4, 4, [])
+    assert (len(splits.seen), len(splits.sizes)) == (4, 4)
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -79,16 +80,34 @@ def test_copies_stay_on_one_side(tmp_path, seed):
         assert set(Counter(path.stem for path in part.paths).values()) == {2}
 
 
-def test_leaks_in_the_users_parts_are_named(tmp_path, caplog):
+def test_leaks_in_the_users_parts_are_named(tmp_path):
     train, test = table(tmp_path, "train", range(5)), table(tmp_path, "test", [4, 5])
     (tmp_path / "test/5a.png").write_bytes((tmp_path / "train/0a.png").read_bytes())
+    with pytest.raises(InputError, match=r"3 test .*test/5a.png is identical to train/0a.png"):
+        prepare_splits(train, test=test, group="receipt", hold_out_test=True)
+
+
+def test_a_rare_leak_is_mended_by_training_without_its_object(tmp_path, caplog):
+    train, test = table(tmp_path, "train", range(20)), table(tmp_path, "test", range(20, 30))
+    (tmp_path / "test/25a.png").write_bytes((tmp_path / "train/0a.png").read_bytes())
     splits = prepare_splits(train, test=test, group="receipt", hold_out_test=True)
-    assert {leak.tested: leak.kind for leak in splits.leaks} == {
-        "test/5a.png": "identical",
-        "test/4a.png": "group",
-        "test/4b.png": "group",
-    }
-    assert "test/5a.png is identical to train/0a.png" in caplog.text
+    assert {*splits.train.groups, *splits.validation.groups} == {f"r{n}" for n in range(1, 20)}
+    assert len(splits.test) == 20 and "2 train image(s) are left out" in caplog.text
+
+
+@given(st.lists(st.integers(1, 6), min_size=1, max_size=3), st.integers(0, 99))
+@settings(max_examples=6)
+def test_an_image_keeps_its_side_as_the_data_grows(tmp_path_factory, additions, seed):
+    folder, count, histories, sides = tmp_path_factory.mktemp("growing"), 6, [], {}
+    for more in [0, *additions]:
+        count += more
+        options = {"seed": seed + count, "hold_out_test": True, "histories": histories}
+        group = None if histories else "receipt"
+        splits = prepare_splits(table(folder, "all", range(count)), group=group, **options)
+        for part in ("train", "validation", "test"):
+            assert {sides.setdefault(path, part) for path in getattr(splits, part).paths} == {part}
+        histories = [DataHistory("earlier", splits.seen, splits.record)]
+    assert len(sides) == 2 * count
 
 
 def test_the_users_validation_part_is_kept(tmp_path):
@@ -98,11 +117,10 @@ def test_the_users_validation_part_is_kept(tmp_path):
     assert splits.test is None
 
 
-def test_a_test_class_that_is_not_trained_on_is_reported(tmp_path, caplog):
-    train, test = table(tmp_path, "train", range(5), "abc"), table(tmp_path, "test", [9], "bcd")
+def test_a_test_class_in_another_case_is_the_same_class(tmp_path):
+    train, test = table(tmp_path, "train", range(5), "abc"), table(tmp_path, "test", [9], "aBC")
     splits = prepare_splits(train, test=test, group="receipt", hold_out_test=True)
-    assert splits.test.labels == ("b", "c", "d")
-    assert "has class 'd', and the training data has not" in caplog.text
+    assert splits.test.labels == ("a", "b", "c")
 
 
 def test_all_unreadable_files_are_listed_together(tmp_path):
@@ -119,7 +137,7 @@ def test_all_unreadable_files_are_listed_together(tmp_path):
     [
         (range(5), "a", "a", "only one class"),
         (range(5), "ab", "d", "has class 'd'"),
-        (range(5), "ab", "B", "class 'b' is 'B'"),
+        (range(5), "ab", "abd", "has class 'd'"),
         ([0], "ab", "ab", "too few different objects"),
     ],
 )

@@ -26,6 +26,7 @@ def in_a_folder_of_its_own(tmp_path, monkeypatch):
 def old(tmp_path):
     """A bundle that is live."""
     path = colour_bundle(tmp_path / "old")
+    judge(path)
     release.promote(path)
     return path
 
@@ -35,13 +36,13 @@ def new(tmp_path):
     return colour_bundle(tmp_path / "new", (64, 40))
 
 
-def judge(candidate, baseline, outcome="pass"):
+def judge(candidate, baseline=None, outcome="pass"):
     verdict = Verdict(
         outcome=outcome,
         candidate=str(candidate),
         candidate_digest=open_bundle(candidate).digest,
         baseline=str(baseline),
-        baseline_digest=open_bundle(baseline).digest,
+        baseline_digest=baseline and open_bundle(baseline).digest,
         data="test.csv",
         data_checksum="",
         hardware=this_hardware(),
@@ -72,7 +73,8 @@ def test_a_release_outlives_its_source_and_is_read_only(cli, old):
     (listed,) = cli("release", "list", "--json").json
     assert (listed["version"], listed["live"], listed["grounds"]) == (1, True, "first")
     assert open_bundle(listed["path"]).digest == digest
-    assert not any(file.stat().st_mode & 0o222 for file in Path(listed["path"]).iterdir())
+    files = filter(Path.is_file, Path(listed["path"]).rglob("*"))
+    assert not any(file.stat().st_mode & 0o222 for file in files)
 
 
 def test_a_registry_can_be_moved(old):
@@ -143,7 +145,7 @@ def test_promoting_the_live_bundle_again_changes_nothing_unless_it_is_damaged(ol
 
 def test_a_rollback_restores_size_labels_and_preprocessing_together(tmp_path):
     small, large = two_unlike_bundles(tmp_path)
-    release.promote(small)
+    release.promote(small, force="trial")
     assert Predictor(release.promote(large, force="trial").path).labels[0] == "blue"
     assert Predictor(release.rollback().path).contract == open_bundle(small).contract
 

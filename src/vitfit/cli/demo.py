@@ -23,4 +23,4 @@ def demo(
     if json:
         print_json(result)
     else:
-        print_fit(result, Path("registry"))
+        print_fit(result, Path("registry"), None, [str(output / "receipts" / "test.csv")])

@@ -20,7 +20,7 @@ def fit(
     model: options.Model,
     data: options.DataArgument,
     output: options.Output,
-    size: options.Size = "auto",
+    size: options.Size = None,
     crop: options.Crop = None,
     test: Annotated[
         Path | None, Option(metavar="DATA", help="Test data. If not given, some is held out.")
@@ -36,7 +36,7 @@ def fit(
     min_recall: options.MinRecall = None,
     against: Annotated[
         str | None,
-        Option(metavar="MODEL|live", help="The model to beat; else MODEL at its original size."),
+        Option(metavar="MODEL|live", help="The model that this one is to replace."),
     ] = None,
     registry: options.Registry = Path("registry"),
     compare: Annotated[
@@ -69,7 +69,7 @@ def fit(
             model,
             data,
             output,
-            size=size or "auto",
+            size=size,
             crop=crop,
             test=test,
             group=group,
@@ -99,12 +99,14 @@ def fit(
     if json:
         print_json(result)
     else:
-        print_fit(result, registry)
+        print_fit(result, registry, against, [str(test)] if test else [str(data), "--held-out"])
     raise Exit(0 if result.passed else 1)
 
 
-def print_fit(result: "FitResult", registry: Path) -> None:
+def print_fit(result: "FitResult", registry: Path, against: str | None, test: list[str]) -> None:
     """The last screen: the numbers, the verdict, and what to do next."""
+    from vitfit.shipping.registry import live_release
+
     report = result.report
     assert report.evidence is not None, "fit always scores its model"
     print_line()
@@ -120,11 +122,14 @@ def print_fit(result: "FitResult", registry: Path) -> None:
     if result.verdict.outcome == "fail":
         print_line("Next: vitfit fit again with --overwrite, and another size, budget or data.")
         return
-    if result.passed:
-        where = [] if registry == Path("registry") else ["--registry", str(registry)]
-        words = ["vitfit", "release", "promote", str(result.path), *where]
+    where = [] if registry == Path("registry") else ["--registry", str(registry)]
+    live = live_release(registry)
+    if result.passed and live and live.digest != result.verdict.baseline_digest:
+        words = ["gate", str(result.path), "--against", "live", *where, "--data", *test]
+    elif result.passed:
+        words = ["release", "promote", str(result.path), *where]
     else:
-        words = ["vitfit", "gate", str(result.path), "--against", result.baseline]
-        words += ["--data", "NEW_TEST_DATA"]
-        words += ["--group", report.data.group] if report.data and report.data.group else []
-    print_line(f"Next: {shlex.join(words)}")
+        # The bundle remembers its budgets, slices and group column.
+        words = ["gate", str(result.path), "--data", "NEW_TEST_DATA"]
+        words += ["--against", against, *where * (against == "live")] if against else []
+    print_line(f"Next: {shlex.join(['vitfit', *words])}")

@@ -12,12 +12,14 @@ from vitfit.cli.verdict import print_evidence, print_verdict
 
 def gate(
     model: options.Model,
-    against: Annotated[
-        str, Option(metavar="MODEL|live", help="The model to beat, or the registry's live one.")
-    ],
     data: options.Data,
+    against: Annotated[
+        str | None,
+        Option(metavar="MODEL|live", help="The model to replace. Leave out for a first release."),
+    ] = None,
     group: options.Group = None,
     no_group: options.NoGroup = False,
+    held_out: options.HeldOut = False,
     slice: options.Slices = None,
     margin: options.Margin = None,
     max_latency: options.MaxLatency = None,
@@ -45,6 +47,7 @@ def gate(
             data,
             group=group,
             no_group=no_group,
+            held_out=held_out,
             slice=slice or (),
             margin=margin,
             max_latency=max_latency,

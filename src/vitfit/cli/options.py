@@ -28,6 +28,9 @@ Group = Annotated[
     str | None, Option(metavar="COL", help="The column that names each physical object.")
 ]
 NoGroup = Annotated[bool, Option("--no-group", help="Every image shows a different object.")]
+HeldOut = Annotated[
+    bool, Option("--held-out", help="Score only the rows that fit held out of this data.")
+]
 Slices = Annotated[
     list[str] | None,
     Option("--slice", metavar="COL", help="Score each value of this column. Repeat for more."),
@@ -42,7 +45,7 @@ Time = Annotated[
     str | None, Option(metavar="DURATION", help="Finish within this time, such as 10m.")
 ]
 MaxLatency = Annotated[
-    str | None, Option(metavar="LATENCY", help="The p95 budget from file to label, such as 80ms.")
+    str | None, Option(metavar="LATENCY", help="The p95 budget from file to label: 80ms, or none.")
 ]
 Registry = Annotated[Path, Option(metavar="DIR", help="The registry folder.")]
 Size = Annotated[
@@ -58,7 +61,7 @@ Margin = Annotated[
     Option(metavar="POINTS", help="The loss against the baseline to tolerate; 2 if not set."),
 ]
 MaxMemory = Annotated[
-    str | None, Option(metavar="MEMORY", help="The budget for peak memory, such as 1GB.")
+    str | None, Option(metavar="MEMORY", help="The budget for peak memory: 1GB, or none.")
 ]
 Resume = Annotated[bool, Option("--resume", help="Go on with a run that was cut short.")]
 

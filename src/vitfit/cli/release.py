@@ -1,12 +1,13 @@
 """`vitfit release promote | rollback | list`."""
 
+import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-from typer import Argument, Option, Typer
+from typer import Argument, Exit, Option, Typer
 
 from vitfit.cli import options
-from vitfit.cli.output import print_json, print_line, print_table
+from vitfit.cli.output import print_json, print_line, print_table, printable
 
 if TYPE_CHECKING:
     from vitfit.shipping.registry import Release
@@ -50,17 +51,25 @@ def list_versions(
 ) -> None:
     """Show every version, oldest first, and when each went live."""
     from vitfit.commands import release as command
+    from vitfit.shipping.registry import registry_damage
 
-    versions = command.list(registry=registry)
+    versions, faults = command.list(registry=registry), registry_damage(registry)
+    damage = {each.version: each.damage() if faults else None for each in versions}
     if json:
-        print_json(versions)
+        print_json([{**vars(each), "damage": damage[each.version]} for each in versions])
     elif not versions:
         print_line(f"Nothing has been released into {registry}.")
     else:
         print_table(
             ("version", "", "digest", "from", "grounds"),
             [
-                (each.version, "live" * each.live, each.digest[:12], each.source, _grounds(each))
+                (
+                    each.version,
+                    " ".join(["live"] * each.live + ["damaged"] * bool(damage[each.version])),
+                    each.digest[:12],
+                    each.source,
+                    _grounds(each),
+                )
                 for each in versions
             ],
         )
@@ -71,6 +80,10 @@ def list_versions(
             for event in each.events
         )
         print_table(("when", "action", "to version"), [row[1:] for row in history])
+    for fault in faults:
+        print("damaged:", printable(fault), file=sys.stderr)
+    if faults and not any(each.live and not damage[each.version] for each in versions):
+        raise Exit(3)
 
 
 def _print_live(live: "Release", json: bool) -> None:

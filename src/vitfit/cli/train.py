@@ -74,9 +74,11 @@ def train(
         ],
     )
     print_line()
+    estimate = result.estimate
+    how = f"by {result.folds}-fold cross-validation" if result.folds > 1 else "on validation data"
     print_line(
-        f"Wrote {output}: {result.score:.1f} points of balanced accuracy on validation data."
+        f"Wrote {output}: {result.score:.1f} points of balanced accuracy {how} "
+        f"(95% interval {estimate.low:.1f} to {estimate.high:.1f}, from {estimate.images} images)."
     )
     words = ["vitfit", "optimize", str(output), "--data", str(data), "-o", f"{output}-fast"]
-    grouping = ["--group", group] if group else ["--no-group"] * no_group
-    print_line(f"Next: {shlex.join(words + grouping)}")
+    print_line(f"Next: {shlex.join(words)}")

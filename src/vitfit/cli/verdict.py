@@ -31,8 +31,11 @@ def print_verdict(verdict: "Verdict") -> None:
         [(rule.name, rule.outcome, *rule.cells()) for rule in verdict.rules],
     )
     print_line()
+    print_line(f"Scored: {verdict.serving_file or verdict.candidate} with {verdict.engine}")
     print_line(f"Hardware: {verdict.hardware}")
     print_line(f"Verdict: {verdict.outcome.upper()}")
-    for rule in verdict.rules:
+    for rule in sorted(verdict.rules, key=lambda rule: rule.outcome == "unjudged"):
         if rule.outcome != "pass":
-            print_line(f"  {rule.name}: {rule.detail}")
+            print_line(f"  {rule.name} ({rule.outcome}): {rule.detail}")
+    for change in verdict.loosened:
+        print_line(f"  The policy was loosened: {change}.")

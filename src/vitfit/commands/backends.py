@@ -4,9 +4,18 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, get_args
 
-from vitfit.bundle import GRAPH, Bundle, check_can_predict, is_bundle, opening_bundle
+from vitfit.bundle import (
+    GRAPH,
+    WEIGHTS,
+    Bundle,
+    check_can_predict,
+    is_bundle,
+    open_bundle,
+    opening_bundle,
+)
 from vitfit.commands.checks import check_model
 from vitfit.errors import InputError
+from vitfit.progress import log
 from vitfit.runtime.backend import Backend, Device
 from vitfit.runtime.onnx_backend import open_graph
 
@@ -22,6 +31,35 @@ def open_backend(model: "str | Path | Bundle | Model", *, device: Device = "auto
 def open_classifier(model: "str | Path | Bundle | Model", *, device: Device = "auto") -> Backend:
     """Like `open_backend`, but refuses a backbone or a head that was never trained."""
     return _open(model, device, to_predict=True)
+
+
+def open_to_serve(model: "str | Path | Bundle | Model", *, device: Device = "auto") -> Backend:
+    """A classifier that gives the bundle's own answers on any device.
+
+    The float weights answer differently from a compressed graph, so they take its place on a GPU
+    only once they have passed the gate themselves.
+    """
+    if device == "cuda" and isinstance(model, str | Path) and is_bundle(model):
+        model = open_bundle(model)
+    backend = open_classifier(model, device=device)
+    if device != "cuda" or not isinstance(model, Bundle) or not _is_compressed(model):
+        return backend
+    from vitfit.shipping.verdicts import own_verdicts
+
+    verdicts = own_verdicts(model, WEIGHTS)
+    if verdicts and verdicts[-1].passed:
+        return backend
+    log.warning(
+        "%s answers with %s on the CPU, since the weights that a GPU runs have not passed the "
+        "gate: run vitfit gate --device cuda on it, before it is promoted",
+        *(model.path, GRAPH),
+    )
+    return open_graph(model)
+
+
+def _is_compressed(bundle: Bundle) -> bool:
+    built = [step.details for step in bundle.manifest.history if step.action == "optimize"]
+    return bool(bundle.graph and built and built[-1].get("graph") != "float")
 
 
 def _open(model: "str | Path | Bundle | Model", device: Device, *, to_predict: bool) -> Backend:

@@ -5,10 +5,9 @@ from pathlib import Path
 
 from vitfit.commands.evidence import Assessment
 from vitfit.commands.subjects import open_subjects, other_differences
-from vitfit.commands.trials import Ground
+from vitfit.commands.trials import Ground, read_test_data
 from vitfit.contract import Record
 from vitfit.images.attributes import check_slice_names
-from vitfit.images.dataset import read_dataset
 from vitfit.images.duplicates import Leak
 from vitfit.measure.compare import Comparison
 from vitfit.measure.evaluation import Evaluation
@@ -38,6 +37,7 @@ def eval(
     *,
     group: str | None = None,
     no_group: bool = False,
+    held_out: bool = False,
     slice: str | Iterable[str] = (),
     device: Device = "auto",
     report: str | Path | None = None,
@@ -49,7 +49,8 @@ def eval(
     """
     if report:
         check_report_folder(report, overwrite=overwrite)
-    dataset = read_dataset(data, group=group, no_group=no_group)
+    listed = [models] if isinstance(models, str | Path) else models
+    dataset = read_test_data(data, listed[::-1], group=group, no_group=no_group, held_out=held_out)
     slices = [slice] if isinstance(slice, str) else list(slice)
     check_slice_names(dataset, slices)
     subjects = open_subjects(models, device)

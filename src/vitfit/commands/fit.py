@@ -5,10 +5,15 @@ from pathlib import Path
 
 from vitfit import bundle
 from vitfit.commands.checks import check_model
-from vitfit.commands.fit_request import FitRequest, FitResult
+from vitfit.commands.fit_request import FitRequest, FitResult, check_fit
+from vitfit.commands.gate import model_to_replace
+from vitfit.commands.inherited import inherited_policy, under_policy
+from vitfit.commands.subjects import as_bundle, histories_of
 from vitfit.contract import Crop
 from vitfit.deadline import Deadline
 from vitfit.geometry import SizeLike
+from vitfit.images.attributes import check_slices
+from vitfit.images.splits import prepare_splits
 from vitfit.runtime.backend import Device
 from vitfit.shipping.policy import read_policy
 from vitfit.training.recipe import Augment, Head, Recipe, Unfreeze
@@ -19,7 +24,7 @@ def fit(
     data: str | Path,
     output: str | Path,
     *,
-    size: SizeLike = "auto",
+    size: SizeLike | None = None,
     crop: Crop | None = None,
     test: str | Path | None = None,
     group: str | None = None,
@@ -51,7 +56,7 @@ def fit(
     The bundle is written whatever the verdict. `note` is a remark on the data, for the report.
     """
     deadline = Deadline.after(time)
-    policy = read_policy(
+    given = read_policy(
         flags={
             "margin": margin,
             "max_latency": max_latency,
@@ -66,33 +71,47 @@ def fit(
         unfreeze=unfreeze,
         augment=augment,
         steps=steps,
-        min_recall=policy.min_recall,
         seed=seed,
     )
+    check_fit(size, max_drop)
+    bundle.check_destination(
+        output, overwrite=overwrite, inputs=(model, data, test, against, compare)
+    )
+    baseline = model_to_replace(against, registry)
+    check_model(model, None if size == "auto" else size)
+    check_model(baseline)
+    check_model(compare)
+    origin = as_bundle(model)
+    splits = prepare_splits(
+        data,
+        test=test,
+        group=group,
+        no_group=no_group,
+        seed=seed,
+        hold_out_test=True,
+        histories=histories_of(origin, baseline, compare),
+    )
+    assert splits.test is not None, "a test part is held out if none is given"
+    check_slices(splits.test, given.slices)
+    remembered = inherited_policy(origin, splits)
+    policy = given.over(remembered)
     request = FitRequest(
         model=str(model),
+        origin=origin,
+        remembered=remembered if origin else policy,
+        no_group=no_group,
         output=Path(output),
         size=size,
         crop=crop,
         policy=policy,
-        recipe=recipe,
+        recipe=under_policy(recipe, policy, origin, splits),
         max_drop=max_drop,
         against=against,
-        registry=Path(registry),
         compare=compare,
         learning_curve=learning_curve,
-        group=group,
         note=note,
         device=device,
     )
-    bundle.check_destination(
-        output, overwrite=overwrite, inputs=(model, data, test, against, compare)
-    )
-    baseline = request.given_baseline()
-    check_model(model, None if size == "auto" else size)
-    check_model(baseline)
-    check_model(compare)
-    splits = request.read_splits(data, test, no_group=no_group)
 
     # Bad input has been refused by now, without the wait for torch.
     from vitfit.commands.fit_stages import run_fit

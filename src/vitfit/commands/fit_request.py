@@ -9,13 +9,9 @@ from vitfit.compression.brief import check_drop
 from vitfit.contract import Crop
 from vitfit.errors import InputError
 from vitfit.geometry import SizeLike, parse_size
-from vitfit.images.attributes import check_slices
-from vitfit.images.splits import Splits, prepare_splits
-from vitfit.progress import log
 from vitfit.report.records import Report
 from vitfit.runtime.backend import Device
 from vitfit.shipping.policy import Policy
-from vitfit.shipping.registry import live_bundle
 from vitfit.shipping.verdicts import Verdict
 from vitfit.training.recipe import Recipe
 
@@ -23,7 +19,7 @@ from vitfit.training.recipe import Recipe
 @dataclass(frozen=True)
 class FitResult:
     path: Path
-    baseline: str
+    baseline: str | None
     verdict: Verdict
     report: Report
 
@@ -36,45 +32,24 @@ class FitResult:
 class FitRequest:
     model: str
     output: Path
-    size: SizeLike
+    origin: Bundle | None
+    remembered: Policy
+    no_group: bool
+    size: SizeLike | None
     crop: Crop | None
     policy: Policy
     recipe: Recipe
     max_drop: float | None
     against: str | Path | None
-    registry: Path
     compare: str | Path | None
     learning_curve: bool
-    group: str | None
     note: str | None
     device: Device
 
-    def __post_init__(self) -> None:
-        if os.environ.get("WORLD_SIZE", "1") != "1":
-            raise InputError("fit times a model, so it runs alone: use torchrun with vitfit train")
-        if self.size != "auto":
-            parse_size(self.size)
-        check_drop(self.max_drop)
 
-    def given_baseline(self) -> str | Path | Bundle | None:
-        """The model to beat, or None if one is to be trained."""
-        if self.against != "live":
-            return self.against
-        live = live_bundle(self.registry)
-        if live is None:
-            log.warning("nothing is live in %s, so a baseline is trained instead", self.registry)
-        return live
-
-    def read_splits(self, data: str | Path, test: str | Path | None, *, no_group: bool) -> Splits:
-        splits = prepare_splits(
-            data,
-            test=test,
-            group=self.group,
-            no_group=no_group,
-            seed=self.recipe.seed,
-            hold_out_test=True,
-        )
-        self.recipe.check_against(splits)
-        assert splits.test is not None, "a test part is held out if none is given"
-        check_slices(splits.test, self.policy.slices)
-        return splits
+def check_fit(size: SizeLike | None, max_drop: float | None) -> None:
+    if os.environ.get("WORLD_SIZE", "1") != "1":
+        raise InputError("fit times a model, so it runs alone: use torchrun with vitfit train")
+    if size not in (None, "auto"):
+        parse_size(size)
+    check_drop(max_drop)

@@ -10,7 +10,8 @@ from vitfit import bundle
 from vitfit.bundle import Bundle
 from vitfit.commands.backends import open_classifier
 from vitfit.commands.fit_request import FitRequest, FitResult
-from vitfit.commands.gate import run_gate
+from vitfit.commands.gate import BASELINE, run_gate
+from vitfit.commands.inherited import with_policy
 from vitfit.commands.learning import Classroom, open_classroom
 from vitfit.commands.optimising import Optimised, optimised
 from vitfit.compression.brief import DEFAULT_DROP, Brief
@@ -28,7 +29,7 @@ from vitfit.report.records import Candidate, Curve, Report, SizeTrial
 from vitfit.report.write import write_report
 from vitfit.training.finetune import Trained
 
-BASELINE, ALTERNATIVES = "baseline", "alternatives"
+ALTERNATIVES = "alternatives"
 _WORTH_LOCATING = 0.7
 """The largest share of the frame that a located region may take, and still save time."""
 
@@ -59,7 +60,7 @@ def run_fit(
     resume: bool,
     overwrite: bool,
 ) -> FitResult:
-    source = load_model(request.model)
+    source = load_model(request.origin or request.model)
     check_exportable(source.module)
     rival = load_model(request.compare) if request.compare else None
     if baseline is not None:
@@ -73,6 +74,8 @@ def run_fit(
         resume=resume,
         overwrite=overwrite,
     ) as room:
+        if baseline is None and room.retrains(source):
+            baseline = request.origin
         job = _Job(request, room, source, deadline, rival=rival, trains_baseline=baseline is None)
         size, trials = room.choose_size(source, job.sizes, request.crop, job.agenda.start("size"))
         candidate, others = job.within_budget(job.make("model", size, request.crop))
@@ -95,7 +98,9 @@ class _Job:
     ) -> None:
         self.request, self.room, self.source, self.rival = request, room, source, rival
         self.notes: list[str] = []
-        self.sizes = room.sizes_for(source, request.size, request.crop)
+        size = request.size or (None if room.retrains(source) else "auto")
+        self.sizes = room.sizes_for(source, size, request.crop)
+        trains_baseline &= self.sizes != [source.contract.size]
         assert room.splits.test is not None
         self.test = room.splits.test
 
@@ -135,17 +140,20 @@ class _Job:
         model = room.framed(self.source, size, crop)
         trained = room.teach(name, model, deadline.share(0.85 if like else 0.75))
         log.info("%s: %.1f points on validation data; optimising", name, trained.score)
+        self.notes += trained.notes
         brief = Brief(
             learn_from=splits.train,
             held_out=splits.validation,
             slices=[each for each in request.policy.slices if each in splits.validation.columns],
             max_drop=DEFAULT_DROP if request.max_drop is None else request.max_drop,
             max_latency_ms=request.policy.max_latency_ms,
+            min_recall=request.policy.min_recall,
             precision_of=like.served.design if like else None,
             seed=request.recipe.seed,
             device=request.device,
         )
-        return _Made(name, trained, optimised(trained.model, brief, deadline, room.journal.folder))
+        model = with_policy(trained.model, request.policy)
+        return _Made(name, trained, optimised(model, brief, deadline, room.journal.folder))
 
     def within_budget(self, asked: _Made) -> tuple[_Made, list[_Made]]:
         """If `asked` is too slow, try less of each image. Returns the one to ship, and the rest."""
@@ -183,8 +191,11 @@ class _Job:
             )
         return chosen, [each for each in made if each is not chosen]
 
-    def baseline_for(self, candidate: _Made) -> _Made:
+    def baseline_for(self, candidate: _Made) -> _Made | None:
         """The original size, with all else alike, so that the difference is the resolution's."""
+        if candidate.trained.model.contract.size == self.source.contract.size:
+            self.agenda.skip(BASELINE)
+            return None
         crop = candidate.trained.model.contract.crop
         return self.make(BASELINE, self.source.contract.size, crop, like=candidate)
 
@@ -210,14 +221,15 @@ class _Job:
         self,
         folder: Path,
         candidate: _Made,
-        baseline: _Made | str | Path | Bundle,
+        baseline: _Made | str | Path | Bundle | None,
         others: list[_Made],
         compared: Trained | None,
         trials: tuple[SizeTrial, ...],
         curves: tuple[Curve, ...],
     ) -> FitResult:
         """Write the bundles, then score each on the test data, for the first and only time."""
-        request, old_name = self.request, str(self.request.against)
+        request, trained_baseline = self.request, isinstance(baseline, _Made)
+        old_name = str(request.against or request.model) if baseline else None
         if isinstance(baseline, _Made):
             baseline, old_name = baseline.save(folder / BASELINE), str(request.output / BASELINE)
         alternatives = {
@@ -225,7 +237,7 @@ class _Job:
         }
         if compared:
             (place := folder / ALTERNATIVES / "compared").mkdir(parents=True)
-            alternatives[str(request.compare)] = compared.model.save(
+            alternatives[str(request.compare)] = with_policy(compared.model, request.policy).save(
                 place, float_graph(compared.model)
             )
         log.info("scoring the test data")
@@ -234,9 +246,12 @@ class _Job:
             baseline,
             self.test,
             request.policy,
-            leaks=self.room.splits.leaks,
+            remembered=request.remembered,
+            replaces=request.against is not None,
+            no_group=request.no_group,
+            judge_baseline=trained_baseline,
             names=(str(request.output), old_name),
-            device=request.device,
+            device="cpu",  # Wherever it trained, model.onnx is the file that is served.
             timing_seconds=self.timing_seconds,
         )
         report = Report(
@@ -246,7 +261,7 @@ class _Job:
                 gated.measure(name, model, timing_seconds=self.timing_seconds / 2)
                 for name, model in alternatives.items()
             ),
-            data=self.room.summary(request.group, request.note),
+            data=self.room.summary(request.note),
             size_trials=trials,
             stages=self.room.stages(candidate.trained),
             learning_curves=curves,

@@ -1,21 +1,24 @@
 """`gate`: may this model take the place of that one?"""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING
+from textwrap import shorten
+from typing import TYPE_CHECKING, Any
 
-from vitfit.bundle import VERDICTS, Bundle
+import numpy as np
+
+from vitfit.bundle import GRAPH, VERDICTS, WEIGHTS, Bundle
 from vitfit.commands.checks import check_model
 from vitfit.commands.evidence import Assessment
-from vitfit.commands.subjects import Subject, open_subject
-from vitfit.commands.trials import Ground, Trial, recordable
+from vitfit.commands.subjects import Subject, as_bundle, open_subject
+from vitfit.commands.trials import Ground, Trial, read_test_data, unchecked_group
 from vitfit.errors import InputError
-from vitfit.images.attributes import check_slice_names
-from vitfit.images.dataset import Dataset, read_dataset
-from vitfit.images.duplicates import Leak
+from vitfit.images.attributes import absent_slices, check_slice_names
+from vitfit.images.dataset import Dataset
 from vitfit.measure.hardware import this_hardware
 from vitfit.measure.latency import RUNS_FOR, time_backends
+from vitfit.measure.scores import UNKNOWN, match_classes
 from vitfit.progress import log
 from vitfit.report.records import Evidence, Measured, Report, as_text
 from vitfit.report.write import check_report_folder, publish_report
@@ -24,11 +27,13 @@ from vitfit.runtime.fixed_image import replay
 from vitfit.shipping import gate as rules
 from vitfit.shipping.policy import Policy, read_policy
 from vitfit.shipping.registry import live_bundle
-from vitfit.shipping.verdicts import Outcome, Rule, Verdict, store_verdict
-from vitfit.staging import check_destination
+from vitfit.shipping.verdicts import Outcome, Rule, Verdict, remembered_policy, store_verdict
+from vitfit.staging import SEAL, check_destination
 
 if TYPE_CHECKING:
     from vitfit.models.model import Model
+
+BASELINE = "baseline"
 
 
 @dataclass(frozen=True)
@@ -67,11 +72,12 @@ class GateResult:
 
 def gate(
     model: str | Path,
-    against: str | Path,
-    data: str | Path,
+    against: str | Path | None = None,
+    data: str | Path | None = None,
     *,
     group: str | None = None,
     no_group: bool = False,
+    held_out: bool = False,
     slice: str | Iterable[str] = (),
     margin: float | None = None,
     max_latency: str | float | None = None,
@@ -83,10 +89,13 @@ def gate(
     report: str | Path | None = None,
     overwrite: bool = False,
 ) -> GateResult:
-    """Judge `model` against another model, or against "live", and store the verdict with it.
+    """Judge `model` as a first release, or against another model or "live", and store the verdict.
 
-    An argument that is given takes the place of the same key in the `policy` file.
+    The policy that the bundle remembers applies. A key of the `policy` file takes the place of the
+    same demand there, and an argument that is given takes the place of that key.
     """
+    if data is None:
+        raise InputError("the gate needs test images: give --data")
     flags = {
         "margin": margin,
         "max_latency": max_latency,
@@ -94,20 +103,48 @@ def gate(
         "min_recall": min_recall,
         "slices": ((slice,) if isinstance(slice, str) else tuple(slice)) or None,
     }
-    settled = read_policy(policy, flags)
+    given = read_policy(policy, flags)
     if report:
         check_report_folder(report, overwrite=overwrite)
-    dataset = read_dataset(data, group=group, no_group=no_group)
-    baseline = live_bundle(registry) if against == "live" else against
-    if baseline is None:
-        log.warning("nothing is live in %s, so there is no baseline to compare with", registry)
-    result = run_gate(model, baseline, dataset, settled, device=device)
+    candidate = as_bundle(model)
+    baseline = model_to_replace(against, registry)
+    if baseline is None and candidate:
+        baseline = as_bundle(candidate.path / BASELINE)
+    dataset = read_test_data(
+        data, [candidate, baseline], group=group, no_group=no_group, held_out=held_out
+    )
+    check_slice_names(dataset, given.slices)
+    remembered = remembered_policy(candidate) if candidate else Policy()
+    result = run_gate(
+        candidate or model,
+        baseline,
+        dataset,
+        given.over(remembered),
+        remembered=remembered,
+        replaces=against is not None,
+        no_group=no_group,
+        device=device,
+    )
     if report and result.assessment:
-        page = Report(title=as_text(f"{model} against {against}"), evidence=result.illustrated())
+        title = f"{model} against {against}" if against else f"{model} on {Path(data).name}"
+        page = Report(title=as_text(title), evidence=result.illustrated())
         publish_report(report, page, overwrite=overwrite)
     elif report:
         log.warning("%s was not scored, so there is no report", model)
     return result
+
+
+def model_to_replace(
+    against: str | Path | None, registry: str | Path
+) -> str | Path | Bundle | None:
+    if against != "live":
+        return against
+    if live := live_bundle(registry):
+        return live
+    raise InputError(
+        f"nothing is live in {Path(registry).absolute()}: check --registry, or leave out --against "
+        "for a first release"
+    )
 
 
 def run_gate(
@@ -116,54 +153,100 @@ def run_gate(
     dataset: Dataset,
     policy: Policy,
     *,
-    leaks: Sequence[Leak] = (),
+    remembered: Policy,
+    replaces: bool,
+    no_group: bool,
     names: tuple[str | None, str | None] = (None, None),
     device: Device = "auto",
     timing_seconds: float = 10,
+    judge_baseline: bool = False,
 ) -> GateResult:
     """The gate on data that is already read. Each model is scored once.
 
-    `leaks` are any that the caller knows of, and `names` stand in for the two models' paths.
+    Unless the candidate `replaces` the baseline, only a clear loss against it counts. `names`
+    stand in for the two models' paths. With `judge_baseline`, that gets a verdict of its own too.
     """
-    check_slice_names(dataset, policy.slices)
     check_model(baseline)
     new = open_subject(candidate, device, name=names[0], to_predict=False)
     old = None if baseline is None else open_subject(baseline, device, name=names[1])
-    contract = new.backend.contract
-    if unknown := sorted(policy.min_recall.keys() - set(contract.labels)):
+    if unknown := sorted(policy.min_recall.keys() - set(new.backend.contract.labels)):
         raise InputError(
             f"a least recall is set for {unknown[0]!r}, which {new.name} does not know"
         )
-    if new.bundle:
+    scorable = _can_score(new, old)
+    if scorable:
+        _check_labels(dataset, new)
+    if new.bundle and not _is_released(new.bundle):
         check_destination(new.bundle.path / VERDICTS / "verdict", overwrite=False)
-    ground = Ground.of(dataset, policy.slices, filter(None, (new, old)))
+    absent = absent_slices(dataset, policy.slices)
+    slices = [name for name in policy.slices if name not in absent]
+    ground = Ground.of(dataset, slices, filter(None, (new, old)), join_copies=True)
+    assessment = _assess(ground, new, old, policy, timing_seconds) if scorable else None
+    data_checksum = ground.checksum()
 
-    found = _bundle_rules(new, old)
-    assessment, more_groups = None, None
-    if _can_score(new, old):
-        assessment = _assess(ground, new, old, policy, timing_seconds)
-        found = [*_measured_rules(assessment, policy, leaks), *found]
-        if assessment.comparison and found[0].outcome == rules.UNSETTLED:
+    def judged(subject: Subject, trial: Trial | None, paired: list[Rule], **fields: Any) -> Verdict:
+        found = [*paired, *_own_rules(subject, trial, dataset, policy, no_group=no_group)]
+        found += [rules.missing_slices_rule(absent)] if absent else []
+        verdict = Verdict(
+            outcome=rules.overall_outcome(found),
+            candidate=subject.name,
+            candidate_digest=subject.digest(),
+            serving_file=(GRAPH if subject.runs_graph else WEIGHTS) if subject.bundle else None,
+            engine=subject.engine,
+            data=ground.name,
+            data_checksum=data_checksum,
+            hardware=this_hardware(),
+            policy=policy,
+            loosened=policy.looser_than(remembered),
+            rules=tuple(found),
+            **fields,
+        )
+        if subject.bundle and not _is_released(subject.bundle):
+            store_verdict(subject.bundle, verdict)
+        else:
+            log.info("%s is released or is no bundle, so its verdict is not stored", subject.name)
+        return verdict
+
+    trial = assessment.candidate if assessment else None
+    if old is None:
+        return GateResult(judged(new, trial, []), assessment)
+    paired, more_groups = [], None
+    if assessment and assessment.baseline and assessment.comparison:
+        paired = rules.comparison_rules(
+            assessment.comparison, assessment.baseline.leaks, same_model=new.same_as(old)
+        )
+        if paired[0].outcome == rules.UNSETTLED and paired[0].interval:
             more_groups = assessment.comparison.more_groups
-    verdict = Verdict(
-        outcome=rules.overall_outcome(found),
-        candidate=new.name,
-        candidate_digest=new.digest(),
-        baseline=old.name if old else None,
-        baseline_digest=old.digest() if old else None,
-        data=ground.name,
-        data_checksum=ground.checksum(),
-        hardware=this_hardware(),
-        policy=policy,
-        rules=tuple(found),
+        if judge_baseline:
+            judged(old, assessment.baseline, [])
+    paired.append(rules.contract_rule(new.backend.contract, old.backend.contract))
+    verdict = judged(
+        new,
+        trial,
+        paired if replaces else [*map(rules.as_comparison, paired)],
+        baseline=old.name,
+        baseline_digest=old.digest(),
+        can_replace=rules.overall_outcome(paired) == "pass",
         more_groups=more_groups,
-        notes=assessment.warnings() if assessment else (),
     )
-    if new.bundle:
-        store_verdict(new.bundle, verdict)
-    else:
-        log.info("%s is not a bundle, so the verdict is not stored", new.name)
     return GateResult(verdict, assessment)
+
+
+def _is_released(bundle: Bundle) -> bool:
+    """A registry's version never changes, not even by gaining a verdict."""
+    return (bundle.path.resolve().parent / SEAL).exists()
+
+
+def _check_labels(dataset: Dataset, subject: Subject) -> None:
+    labels = subject.backend.contract.labels
+    unknown = np.flatnonzero(match_classes(dataset, labels) == UNKNOWN).tolist()
+    if unknown:
+        raise InputError(
+            f"{dataset.source} labels {dataset.paths[unknown[0]].name} "
+            f"{dataset.labels[unknown[0]]!r}, which is no class of {subject.name} "
+            f"({shorten(', '.join(labels), 80)}), so {len(unknown)} image(s) could not be scored: "
+            "use the model's names, or remove those images"
+        )
 
 
 def _is_trained(subject: Subject) -> bool:
@@ -177,12 +260,25 @@ def _can_score(new: Subject, old: Subject | None) -> bool:
     return _is_trained(new) and not (old and labels.isdisjoint(old.backend.contract.labels))
 
 
-def _bundle_rules(new: Subject, old: Subject | None) -> list[Rule]:
-    found = [rules.contract_rule(new.backend.contract, old.backend.contract)] if old else []
-    found.append(rules.head_rule(_is_trained(new)))
-    if new.bundle:
-        found.append(rules.fixed_image_rule(replay(new.bundle, new.backend)))
-    return found
+def _own_rules(
+    subject: Subject, trial: Trial | None, dataset: Dataset, policy: Policy, *, no_group: bool
+) -> Iterator[Rule]:
+    """The rules that need no baseline."""
+    if trial:
+        assert trial.timing is not None, "the gate times every model that it scores"
+        yield rules.chance_rule(trial.evaluation)
+        yield rules.coverage_rule(trial.evaluation)
+        yield from rules.recall_rules(trial.evaluation, policy)
+        yield from rules.budget_rules(trial.timing, policy)
+        yield rules.leak_rule(
+            trial.leaks,
+            on_record=subject.history.seen is not None,
+            unchecked_group=unchecked_group(dataset, subject.history),
+            no_group=no_group,
+        )
+    yield rules.head_rule(_is_trained(subject))
+    if subject.bundle:
+        yield rules.fixed_image_rule(replay(subject.bundle, subject.backend))
 
 
 def _assess(
@@ -208,23 +304,3 @@ def _assess(
     if old is None:
         return Assessment(ground, timed[0])
     return Assessment(ground, timed[0], timed[1], ground.compare(timed[0], timed[1], policy.margin))
-
-
-def _measured_rules(assessment: Assessment, policy: Policy, leaks: Sequence[Leak]) -> list[Rule]:
-    new, old, comparison = assessment.candidate, assessment.baseline, assessment.comparison
-    found = []
-    if old and comparison:
-        same_model = new.subject.same_as(old.subject)
-        found += [
-            rules.accuracy_rule(comparison, same_model=same_model),
-            rules.parts_rule(comparison),
-        ]
-    assert new.timing is not None, "the gate times every model that it scores"
-    return [
-        *found,
-        *rules.recall_rules(new.evaluation, policy),
-        *rules.budget_rules(new.timing, policy),
-        rules.leak_rule(
-            recordable(leaks) + new.leaks, on_record=new.subject.trained_on() is not None
-        ),
-    ]

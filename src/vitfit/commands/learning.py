@@ -21,7 +21,7 @@ from vitfit.progress import log
 from vitfit.report.records import Curve, DataSummary, SizeTrial, Split, Stage
 from vitfit.runtime.backend import Device
 from vitfit.training.examples import Examples, balanced_sample
-from vitfit.training.finetune import Trained, finetune, least_seconds
+from vitfit.training.finetune import Trained, finetune, knows_classes, least_seconds
 from vitfit.training.journal import Journal, open_journal
 from vitfit.training.recipe import Recipe
 from vitfit.training.team import Team
@@ -79,11 +79,18 @@ class Classroom:
             log.warning("%s", note)
         return [parse_size(size)]
 
+    def retrains(self, source: Model) -> bool:
+        """Whether vitfit has trained `source` on these classes before, so its choices stand."""
+        trained = any(step.action == "train" for step in source.history)
+        return trained and knows_classes(source, self.splits)
+
     def located_sizes(self) -> list[Size]:
         paths = self.splits.train.paths
         return located_sizes(paths[:: math.ceil(len(paths) / 64)])
 
     def framed(self, source: Model, size: Size, crop: Crop | None) -> Model:
+        if crop is None and self.retrains(source):
+            crop = source.contract.crop
         crop = crop or crop_to_learn_with(source.contract, self.splits.sizes)
         return resize(source, size, crop=crop).on_scale(self.splits.sample_range)
 
@@ -94,7 +101,7 @@ class Classroom:
         return images.seconds_each(model.module, team)
 
     def least_seconds(self, seconds_each: float) -> float:
-        return least_seconds(seconds_each, len(self.splits.train.classes))
+        return least_seconds(seconds_each, self.splits)
 
     def under(self, recipe: Recipe) -> "Classroom":
         return replace(self, recipe=recipe)
@@ -112,13 +119,28 @@ class Classroom:
         )
 
     def teach(
-        self, name: str, model: Model, deadline: Deadline, teacher: Model | None = None
+        self,
+        name: str,
+        model: Model,
+        deadline: Deadline,
+        teacher: Model | None = None,
+        *,
+        to_serve: bool = True,
     ) -> Trained:
         """Each training in a room needs a name of its own."""
         journal = self.journal.part(name)
-        return finetune(
-            model, self.splits, self.recipe, deadline=deadline, journal=journal, teacher=teacher
+        trained = finetune(
+            model,
+            self.splits,
+            self.recipe,
+            deadline=deadline,
+            journal=journal,
+            teacher=teacher,
+            to_serve=to_serve,
         )
+        for note in trained.notes if to_serve else ():
+            log.warning("%s", note)
+        return trained
 
     def choose_size(
         self, source: Model, sizes: Sequence[Size], crop: Crop | None, deadline: Deadline
@@ -134,7 +156,9 @@ class Classroom:
         tried = []
         for done, size in enumerate(sizes):
             allowed = deadline.share(paces[done] / sum(paces[done:]))
-            tried.append(room.teach(str(size), self.framed(source, size, crop), allowed))
+            tried.append(
+                room.teach(str(size), self.framed(source, size, crop), allowed, to_serve=False)
+            )
         costs = [
             (trial.loss + 0.1)
             * (1 + _SIZE_PRICE * math.log2(math.prod(size) / math.prod(sizes[0])))
@@ -154,7 +178,7 @@ class Classroom:
             return teacher
         log.info("the teacher does not know these classes, so it is trained first")
         room = self.under(Recipe(steps=self.recipe.steps, seed=self.recipe.seed))
-        trained = room.teach("teacher", self.beside(teacher, student), deadline)
+        trained = room.teach("teacher", self.beside(teacher, student), deadline, to_serve=False)
         if trained.score < 100 / len(self.splits.train.classes) + CLEAR_LEAD:
             log.warning(
                 "the teacher scores only %.0f points on validation data, and will drag its student "
@@ -180,11 +204,11 @@ class Classroom:
                 round(share * total), len(self.splits.validation)
             )
             allowed = deadline.share(share / sum(_CURVE_SHARES[done:]))
-            trained = room.teach(f"{task} {share}", model, allowed)
+            trained = room.teach(f"{task} {share}", model, allowed, to_serve=False)
             points[len(room.splits.train)] = trained.score
         return Curve(name=name, points=tuple({**points, total: whole.score}.items()))
 
-    def summary(self, group: str | None, note: str | None = None) -> DataSummary:
+    def summary(self, note: str | None = None) -> DataSummary:
         parts = {name: getattr(self.splits, name) for name in ("train", "validation", "test")}
         splits = tuple(
             Split(
@@ -196,7 +220,7 @@ class Classroom:
             for name, part in parts.items()
             if part is not None
         )
-        return DataSummary(splits=splits, group=group, note=note)
+        return DataSummary(splits=splits, group=self.splits.record.group, note=note)
 
     @staticmethod
     def stages(trained: Trained) -> tuple[Stage, ...]:

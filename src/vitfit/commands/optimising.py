@@ -7,6 +7,7 @@ from pathlib import Path
 from vitfit import bundle
 from vitfit.compression.brief import Brief, Design
 from vitfit.compression.search import search
+from vitfit.compression.serving_calibration import calibrated, needs_calibration
 from vitfit.deadline import Deadline
 from vitfit.images.dataset import Dataset
 from vitfit.models.model import Model
@@ -31,6 +32,12 @@ def optimised(model: Model, brief: Brief, deadline: Deadline, folder: Path) -> O
     with tempfile.TemporaryDirectory(dir=folder) as work:
         outcome = search(model, brief, deadline, Path(work))
         graph = outcome.chosen.file.read_bytes()
+        if needs_calibration(model):
+            exact = outcome.chosen.design.name == outcome.attempts[0].design.name
+            reference = None if exact else outcome.attempts[0].file.read_bytes()
+            model, graph = calibrated(
+                model, graph, reference, brief.held_out, brief.learn_from, brief.min_recall
+            )
     chosen, estimated = outcome.chosen, not isinstance(brief.held_out, Dataset)
     if chosen.rejected:
         log.warning(

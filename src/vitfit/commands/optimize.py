@@ -6,19 +6,24 @@ from pathlib import Path
 
 import numpy as np
 
-from vitfit import bundle, units
+from vitfit import bundle
 from vitfit.commands.checks import check_model
+from vitfit.commands.inherited import with_policy
+from vitfit.commands.subjects import as_bundle, histories_of
 from vitfit.compression.brief import DEFAULT_DROP, Brief, check_drop
 from vitfit.deadline import Deadline
 from vitfit.errors import InputError
-from vitfit.images.attributes import check_slices
+from vitfit.images.attributes import absent_slices, check_slices
 from vitfit.images.dataset import Dataset
 from vitfit.images.duplicates import Fingerprints
 from vitfit.images.files import find_images
+from vitfit.images.split_record import SPLIT
 from vitfit.images.splits import prepare_splits
 from vitfit.images.survey import survey
 from vitfit.report.records import Candidate, Optimisation, Report
 from vitfit.runtime.backend import Device
+from vitfit.shipping.policy import Policy, read_policy
+from vitfit.shipping.verdicts import remembered_policy
 from vitfit.training.recipe import DEFAULT_TIME
 
 _FEWEST_IMAGES = 8
@@ -60,29 +65,41 @@ def optimize(
     trains; the graph is scored and timed on the processor, which serves it.
     """
     deadline = Deadline.after(time)
-    budget_ms = None if max_latency is None else units.milliseconds(max_latency)
+    wanted = (slice,) if isinstance(slice, str) else tuple(slice)
+    given = read_policy(flags={"max_latency": max_latency, "slices": wanted})
     check_drop(max_drop)
     if (images is None) == (data is None):
         raise InputError("give either --images (no labels needed) or --data, to judge by")
     check_model(model)
     bundle.check_destination(output, overwrite=overwrite, inputs=(model, data))
-    wanted = (slice,) if isinstance(slice, str) else tuple(slice)
+    origin = as_bundle(model)
+    policy = given.over(remembered_policy(origin) if origin else Policy())
+    budget_ms, attachments = policy.max_latency_ms, {}
     learn_from: Dataset | list[Path]
     held_out: Dataset | list[Path]
     if data is not None:
         splits = prepare_splits(
-            data, group=group, no_group=no_group, seed=seed, hold_out_test=False
+            data,
+            group=group,
+            no_group=no_group,
+            seed=seed,
+            hold_out_test=False,
+            histories=histories_of(origin),
         )
         check_slices(splits.validation, wanted)
         learn_from, held_out, seen = splits.train, splits.validation, splits.seen
+        absent = absent_slices(splits.validation, policy.slices)
+        wanted = tuple(name for name in policy.slices if name not in absent)
+        attachments[SPLIT] = splits.record.model_dump_json().encode()
     else:
         learn_from, held_out, seen = _split_unlabelled(images or (), seed)
     brief = Brief(
         learn_from=learn_from,
         held_out=held_out,
         slices=wanted,
-        max_drop=DEFAULT_DROP if max_drop is None and budget_ms is None else max_drop,
+        max_drop=DEFAULT_DROP if max_drop is None and given.max_latency_ms is None else max_drop,
         max_latency_ms=budget_ms,
+        min_recall=policy.min_recall,
         seed=seed,
         device=device,
     )
@@ -98,11 +115,13 @@ def optimize(
     from vitfit.training.team import Team
 
     torch_device(device)
-    source = load_model(model)
+    source = load_model(origin or model)
     if source.head != "none" or data is not None:
         bundle.check_can_predict(str(model), source.head, source.head_trained)
     check_exportable(source.module)
-    source = replace(source, attachments=having_seen(source, seen))
+    source = with_policy(
+        replace(source, attachments=having_seen(source, seen) | attachments), policy
+    )
     deadline = deadline.sooner(_WRITING_SECONDS)
     with bundle.staged_bundle(output, overwrite=overwrite) as folder:
         each = Examples(held_out, source.contract, folder).seconds_each(source.module, Team("cpu"))

@@ -5,13 +5,13 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from vitfit.commands.backends import open_classifier
+from vitfit.commands.backends import open_to_serve
 from vitfit.errors import InputError
 from vitfit.images.files import find_images
 from vitfit.multimodal.folders import check_folder, indexed_folder, output_stems
 from vitfit.progress import track
 from vitfit.runtime.backend import Device, Floats
-from vitfit.runtime.decision import read_answer
+from vitfit.runtime.decision import UNFAMILIAR, read_answer
 from vitfit.runtime.heatmap import heat_picture
 from vitfit.runtime.pipeline import run_files
 
@@ -29,7 +29,8 @@ HEATMAP_INDEX = "heatmaps.json"
 class Prediction:
     path: Path
     label: str
-    index: int
+    index: int | None
+    """None, and the label is "unfamiliar", for a frame unlike any that the model learned from."""
     confidence: float
     """The probability of `label`. Where a threshold chose it, another class may be likelier."""
     probabilities: Floats = field(repr=False, compare=False)
@@ -37,8 +38,13 @@ class Prediction:
     heatmap: Path | None = None
     """Where `predict` wrote its heat map, if it was asked to."""
 
+    @property
+    def unfamiliar(self) -> bool:
+        return self.index is None
+
     def as_json(self) -> dict[str, object]:
         answer = {"label": self.label, "index": self.index, "confidence": self.confidence}
+        answer |= {"unfamiliar": True} if self.unfamiliar else {}
         written = {"heatmap": str(self.heatmap)} if self.heatmap else {}
         return {"path": str(self.path), **answer, **written}
 
@@ -56,7 +62,7 @@ class Predictor:
     """A model that is loaded once and asked many times. A bundle with a graph needs no torch."""
 
     def __init__(self, model: "str | Path | Model", *, device: Device = "auto") -> None:
-        self._backend = open_classifier(model, device=device)
+        self._backend = open_to_serve(model, device=device)
         self.contract = self._backend.contract
         self.labels = self.contract.labels
 
@@ -76,12 +82,14 @@ class Predictor:
                 yield Unreadable(path, str(outputs))
             else:
                 index, probabilities = read_answer(outputs, self.contract)
-                confidence = float(probabilities[index])
-                yield Prediction(path, self.labels[index], index, confidence, probabilities)
+                label = UNFAMILIAR if index is None else self.labels[index]
+                confidence = 0.0 if index is None else float(probabilities[index])
+                yield Prediction(path, label, index, confidence, probabilities)
 
     def heatmap(self, prediction: Prediction) -> "Image":
         """The photo, coloured where the model found the evidence for its answer."""
-        return heat_picture(self._backend, prediction.path, prediction.index)
+        shown = prediction.probabilities.argmax() if prediction.index is None else prediction.index
+        return heat_picture(self._backend, prediction.path, int(shown))
 
 
 def predict(

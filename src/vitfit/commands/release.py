@@ -12,9 +12,10 @@ from vitfit.shipping.registry import (
     Release,
     add_release,
     list_releases,
+    live_release,
     roll_back,
 )
-from vitfit.shipping.verdicts import read_verdicts
+from vitfit.shipping.verdicts import default_file, own_verdicts, remembered_policy
 
 __all__ = ["list", "promote", "rollback"]
 
@@ -24,7 +25,7 @@ def promote(
 ) -> Release:
     """Copy a bundle into the registry and make it live.
 
-    It needs a passing verdict against the live version, unless it is the first, or `force` gives
+    It needs a passing verdict, against the live version if there is one, unless `force` gives
     a reason to go without. Nothing excuses a damaged bundle or an untrained head.
     """
     if force is not None and not (isinstance(force, str) and force.strip()):
@@ -37,12 +38,20 @@ def promote(
     def admit(live: Release | None) -> Grounds:
         if force:
             return "forced"
-        if live is None:
-            return "first"
-        _check_verdict(bundle, live, registry)
-        return "verdict"
+        if cause := _objection(bundle, live):
+            against = f" --against live --registry {registry}" if live else ""
+            raise InputError(
+                f"{bundle.path} {cause}: run vitfit gate {bundle.path}{against} --data DATA, or "
+                "pass --force REASON"
+            )
+        return "verdict" if live else "first"
 
-    return add_release(Path(registry), bundle, admit, reason=force)
+    reason = force
+    if not force:
+        live_release(registry)  # Only a forced promotion may go past a log that is in doubt.
+        if changes := [change for verdict in own_verdicts(bundle) for change in verdict.loosened]:
+            reason = f"its policy was loosened ({'; '.join(changes)})"
+    return add_release(Path(registry), bundle, admit, reason=reason)
 
 
 def rollback(
@@ -61,19 +70,24 @@ def list(*, registry: str | Path = DEFAULT_REGISTRY) -> builtins.list[Release]:
     return list_releases(registry)
 
 
-def _check_verdict(bundle: Bundle, live: Release, registry: str | Path) -> None:
-    """The latest verdict on this pair decides, so an old pass cannot outvote a newer failure."""
-    own = [
-        verdict for verdict in read_verdicts(bundle) if verdict.candidate_digest == bundle.digest
-    ]
-    against_live = [verdict for verdict in own if verdict.baseline_digest == live.digest]
-    if against_live and against_live[-1].passed:
-        return
-    if against_live:
-        cause = f"did not pass its last gate ({against_live[-1].outcome}) against"
-    else:
-        cause = "was gated against another model, not" if own else "has no verdict against"
-    raise InputError(
-        f"{bundle.path} {cause} the live version {live.version}: run vitfit gate {bundle.path} "
-        f"--against live --registry {registry} --data DATA, or pass --force REASON"
-    )
+def _objection(bundle: Bundle, live: Release | None) -> str | None:
+    """The latest verdicts on the served file decide, so an old pass cannot outvote a failure."""
+    file = default_file(bundle)
+    verdicts = own_verdicts(bundle, file)
+    if not verdicts:
+        return f"has no verdict on {file}, the file that is served"
+    if not verdicts[-1].passed:
+        return f"did not pass its last gate ({verdicts[-1].outcome})"
+    if live:
+        verdicts = [verdict for verdict in verdicts if verdict.baseline_digest == live.digest]
+        if not verdicts:
+            return f"was gated against another model, or none, and not live version {live.version}"
+        if not (verdicts[-1].passed and verdicts[-1].can_replace):
+            return f"has not been shown to be as good as the live version {live.version}"
+    verdict = verdicts[-1]
+    if dropped := verdict.policy.looser_than(remembered_policy(bundle)):
+        return f"passed under a looser policy than it has now ({'; '.join(dropped)})"
+    # In format 1, a verdict passed beside notes on untested classes and a baseline's leaks.
+    if verdict.serving_file is None and verdict.notes:
+        return f"passed on incomplete evidence ({verdict.notes[0].rstrip('.')})"
+    return None

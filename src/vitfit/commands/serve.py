@@ -9,7 +9,7 @@ import uvicorn
 
 from vitfit import units
 from vitfit.bundle import is_bundle, open_bundle
-from vitfit.commands.backends import open_classifier
+from vitfit.commands.backends import open_to_serve
 from vitfit.errors import InputError
 from vitfit.progress import log
 from vitfit.runtime.backend import Device
@@ -39,7 +39,7 @@ def serve(
         if model is not None and registry is None:
             slot = Slot(_fixed_version(model, device))
         elif registry is not None and model is None:
-            follower = Follower(Path(registry), partial(open_classifier, device=device))
+            follower = Follower(Path(registry), partial(open_to_serve, device=device))
             stack.enter_context(follower.following())
             slot = follower.slot
         else:
@@ -63,6 +63,6 @@ def serve(
 
 def _fixed_version(model: str | Path, device: Device) -> Version:
     if not is_bundle(model):
-        return prepare(Path(model).name, open_classifier(model, device=device), None)
+        return prepare(Path(model).name, open_to_serve(model, device=device), None)
     bundle = open_bundle(model)
-    return prepare(bundle.digest[:12], open_classifier(bundle, device=device), bundle)
+    return prepare(bundle.digest[:12], open_to_serve(bundle, device=device), bundle)

@@ -16,10 +16,13 @@ from vitfit.commands.backends import open_backend, open_classifier
 from vitfit.commands.checks import check_model
 from vitfit.errors import InputError
 from vitfit.geometry import Size
-from vitfit.images.duplicates import TRAINED_ON, Fingerprints
+from vitfit.images.duplicates import Fingerprints
+from vitfit.images.split_record import DataHistory
 from vitfit.measure.memory import peak_memory
 from vitfit.report.records import as_text
 from vitfit.runtime.backend import Backend, Device
+from vitfit.runtime.familiarity import FAMILIARITY
+from vitfit.runtime.onnx_backend import GRAPH_FAMILIARITY
 
 if TYPE_CHECKING:
     from vitfit.models.model import Model
@@ -58,7 +61,8 @@ class Subject:
         if not (self.bundle and other.bundle) or self.bundle.contract != other.bundle.contract:
             return False
         ours, theirs = self.bundle.manifest.checksums, other.bundle.manifest.checksums
-        return all(ours.get(name) == theirs.get(name) for name in (WEIGHTS, CONFIG, GRAPH))
+        names = (WEIGHTS, CONFIG, GRAPH, FAMILIARITY, GRAPH_FAMILIARITY)
+        return all(ours.get(name) == theirs.get(name) for name in names)
 
     def digest(self) -> str:
         """A bundle's digest, or for any other model a checksum of its contract and weights."""
@@ -71,10 +75,9 @@ class Subject:
             digest.update(tensor.numpy().tobytes())
         return digest.hexdigest()
 
-    def trained_on(self) -> Fingerprints | None:
-        if self.bundle and TRAINED_ON in self.bundle.manifest.checksums:
-            return Fingerprints.from_bytes(self.bundle.read(TRAINED_ON))
-        return None
+    @cached_property
+    def history(self) -> DataHistory:
+        return DataHistory.of(self.bundle) if self.bundle else DataHistory(self.name, None, None)
 
     def peak_memory(self, paths: Sequence[Path], sizes: Sequence[Size], batch: int = 1) -> int:
         """Measured on the largest images, since decoding them is what sets the peak."""
@@ -105,7 +108,7 @@ class Subject:
             "source": next((step.source for step in manifest.history if step.source), "unknown"),
             "head": manifest.head,
             "optimised": "yes" if "optimize" in actions else "no",
-            "training images": _training_images(self.trained_on()),
+            "training images": _training_images(self.history.seen),
         }
         config = json.loads(self.bundle.read(CONFIG)) if CONFIG in manifest.checksums else {}
         return traits | {"blocks": str(config.get("model_args", {}).get("depth", "all"))}
@@ -135,6 +138,17 @@ def open_subjects(
     for model in listed:
         check_model(model)
     return [open_subject(model, device, to_predict=to_predict) for model in listed]
+
+
+def histories_of(*models: object) -> list[DataHistory]:
+    """What each of `models` that is a bundle remembers of its data."""
+    return [DataHistory.of(bundle) for bundle in map(as_bundle, models) if bundle]
+
+
+def as_bundle(model: object) -> Bundle | None:
+    if isinstance(model, str | Path) and is_bundle(model):
+        return open_bundle(model)
+    return model if isinstance(model, Bundle) else None
 
 
 def other_differences(candidate: Subject, baseline: Subject) -> tuple[str, ...]:

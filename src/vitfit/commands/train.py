@@ -6,11 +6,14 @@ from pathlib import Path
 
 from vitfit import bundle
 from vitfit.commands.checks import check_model
+from vitfit.commands.inherited import inherited_policy, under_policy, with_policy
+from vitfit.commands.subjects import as_bundle, histories_of
 from vitfit.contract import Crop
 from vitfit.deadline import Deadline
 from vitfit.errors import InputError
 from vitfit.geometry import SizeLike, parse_size
 from vitfit.images.splits import prepare_splits
+from vitfit.measure.intervals import Estimate
 from vitfit.report.records import Report
 from vitfit.runtime.backend import Device
 from vitfit.shipping.policy import read_policy
@@ -26,6 +29,10 @@ class TrainResult:
     """Balanced accuracy on validation data, in points."""
     steps: int
     report: Report
+    estimate: Estimate
+    """The score with its interval."""
+    folds: int
+    """Over one if the score is cross-validated."""
 
 
 def train(
@@ -63,29 +70,38 @@ def train(
         augment=augment,
         steps=steps,
         batch_size=batch_size,
-        min_recall=read_policy(flags={"min_recall": min_recall}).min_recall,
         seed=seed,
     )
+    given = read_policy(flags={"min_recall": min_recall})
     if teacher and unfreeze == "none":
         raise InputError("a teacher teaches only unfrozen blocks: leave out --unfreeze none")
     wanted = size if size in (None, "auto") else parse_size(size)
     check_model(model, None if wanted == "auto" else wanted)
     check_model(teacher)
     bundle.check_destination(output, overwrite=overwrite, inputs=(model, data, teacher))
-    splits = prepare_splits(data, group=group, no_group=no_group, seed=seed, hold_out_test=False)
-    recipe.check_against(splits)
+    origin = as_bundle(model)
+    splits = prepare_splits(
+        data,
+        group=group,
+        no_group=no_group,
+        seed=seed,
+        hold_out_test=False,
+        histories=histories_of(origin, teacher),
+    )
+    policy = given.over(inherited_policy(origin, splits))
+    recipe = under_policy(recipe, policy, origin, splits)
 
     # Bad input has been refused by now, without the wait for torch.
     from vitfit.commands.learning import open_classroom
     from vitfit.models.loading import load_model
     from vitfit.report.write import write_report
 
-    source, guide = load_model(model), load_model(teacher) if teacher else None
+    source, guide = load_model(origin or model), load_model(teacher) if teacher else None
     with open_classroom(
         Path(output),
         splits,
         recipe,
-        identity=(str(model), wanted, crop, str(teacher)),
+        identity=(origin.digest if origin else str(model), wanted, crop, str(teacher)),
         device=device,
         resume=resume,
         overwrite=overwrite,
@@ -100,15 +116,18 @@ def train(
         trained = room.teach("model", student, deadline, teacher=guide)
         report = Report(
             title=f"{model} trained on {data}",
-            data=room.summary(group),
+            data=room.summary(),
             size_trials=trials,
             stages=room.stages(trained),
+            notes=trained.notes,
         )
 
         def write() -> None:
             with bundle.staged_bundle(output, overwrite=overwrite) as folder:
-                trained.model.save(folder)
+                with_policy(trained.model, policy).save(folder)
                 write_report(folder, report)
 
         room.journal.team.lead(write)
-    return TrainResult(Path(output), trained.score, trained.steps, report)
+    return TrainResult(
+        Path(output), trained.score, trained.steps, report, trained.estimate, trained.folds
+    )

@@ -4,17 +4,22 @@ import hashlib
 import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Self
+from pathlib import Path
+from typing import Any, Self
 
 import numpy as np
 
 from vitfit.bundle import checksum
-from vitfit.commands.subjects import Subject
+from vitfit.commands.subjects import Subject, histories_of
 from vitfit.errors import InputError
 from vitfit.geometry import Size
 from vitfit.images.attributes import slice_columns
-from vitfit.images.dataset import Dataset
-from vitfit.images.duplicates import Leak, find_leaks
+from vitfit.images.dataset import Dataset, check_one_label_each, dataset_of, read_dataset
+from vitfit.images.duplicates import Leak, find_copies, find_leaks
+from vitfit.images.layouts import read_parts
+from vitfit.images.partition import join_groups
+from vitfit.images.split_record import DataHistory, joined_record
+from vitfit.images.splits import held_out_part
 from vitfit.images.survey import survey
 from vitfit.measure.compare import Comparison, compare
 from vitfit.measure.evaluation import Evaluation, evaluate
@@ -74,9 +79,21 @@ class Ground:
     leaks: Mapping[Subject, tuple[Leak, ...]]
 
     @classmethod
-    def of(cls, dataset: Dataset, slices: Sequence[str], subjects: Iterable[Subject]) -> Self:
-        """Surveys a stretch at a time, as all of the fingerprints would outweigh all else."""
-        seen = {each: prints for each in subjects if (prints := each.trained_on())}
+    def of(
+        cls,
+        dataset: Dataset,
+        slices: Sequence[str],
+        subjects: Iterable[Subject],
+        *,
+        join_copies: bool = False,
+    ) -> Self:
+        """Surveys a stretch at a time, as all of the fingerprints would outweigh all else.
+
+        With `join_copies`, copies of one ungrouped image count as one object, not as more evidence.
+        """
+        seen = {each: prints for each in subjects if (prints := each.history.seen)}
+        grouped_by = {each: _group_column(dataset, each.history) for each in seen}
+        groups, file_digests = list(dataset.groups), []
         leaks: dict[Subject, tuple[Leak, ...]] = dict.fromkeys(seen, ())
         stretches = []
         for start in range(0, len(dataset), _STRETCH):
@@ -87,9 +104,13 @@ class Ground:
                 if len(dataset) > _STRETCH:
                     survey(dataset.paths)  # Raises with every unreadable file in one list.
                 raise
-            tested = looks.fingerprints.grouped(dataset.group_column, dataset.groups[stretch])
             for subject, prints in seen.items():
+                column, names = grouped_by[subject]
+                tested = looks.fingerprints.grouped(column, names[stretch])
                 leaks[subject] += recordable(find_leaks(prints, tested))
+            if join_copies and dataset.group_column is None:
+                groups[stretch] = join_groups(groups[stretch], find_copies(looks.fingerprints))
+            file_digests.append(looks.fingerprints.records["digest"].copy())
             stretches.append(replace(looks, fingerprints=looks.fingerprints.subset([])))
         whole = replace(
             stretches[0],
@@ -99,6 +120,9 @@ class Ground:
             bands=max(each.bands for each in stretches),
         )
         columns = slice_columns(dataset, whole, slices)
+        if join_copies:
+            check_one_label_each([dataset], [np.concatenate(file_digests)])
+            dataset = replace(dataset, groups=tuple(groups))
         return cls(dataset, whole.sizes, columns, leaks)
 
     @property
@@ -121,6 +145,54 @@ class Ground:
         for path, row in zip(dataset.paths, rows, strict=True):
             digest.update(json.dumps([checksum(path), *row]).encode())
         return digest.hexdigest()
+
+
+def read_test_data(
+    data: str | Path,
+    models: Sequence[object],
+    *,
+    group: str | None,
+    no_group: bool,
+    held_out: bool,
+) -> Dataset:
+    """Grouped as the first of `models` remembers. `held_out` takes only that model's test part."""
+    histories = histories_of(*models)
+    options: dict[str, Any] = {
+        "group": group,
+        "no_group": no_group,
+        "earlier": joined_record(histories),
+    }
+    if not held_out:
+        return read_dataset(data, **options)
+    if not histories:
+        raise InputError("--held-out needs a bundle from vitfit fit, which remembers its test part")
+    parts = read_parts(Path(data))
+    return held_out_part(
+        dataset_of(parts.get("train") or next(iter(parts.values())), **options), histories[0]
+    )
+
+
+def unchecked_group(dataset: Dataset, history: DataHistory) -> str | None:
+    """The column that a bundle's training grouped by, if `dataset` cannot be checked against it."""
+    if history.seen is None or not history.seen.object_digests().any():
+        return None
+    if column := history.split and history.split.group:
+        return None if column in dataset.columns else f"the column {column!r}"
+    return None if dataset.group_column else "a column"
+
+
+def _group_column(dataset: Dataset, history: DataHistory) -> tuple[str | None, Sequence[str]]:
+    """The column, and each image's value in it, by which training's objects can be recognised."""
+    assert history.seen is not None, "only a model with a record is checked"
+    column, objects = history.split.group if history.split else None, history.seen.object_digests()
+    if column and column in dataset.columns:
+        return column, dataset.columns[column]
+    # Format 1 does not name its column, and a later training may have used another.
+    for name, values in dataset.columns.items():
+        distinct = list(set(values))
+        if np.isin(history.seen.grouped(name, distinct).object_digests(), objects).any():
+            return name, values
+    return (column if dataset.group_column else None), dataset.groups
 
 
 def recordable(leaks: Iterable[Leak]) -> tuple[Leak, ...]:

@@ -1,7 +1,7 @@
 """What a search is asked for, and how it describes a candidate."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from vitfit.errors import InputError
@@ -46,6 +46,7 @@ class Brief:
     slices: Sequence[str] = ()
     max_drop: float | None
     max_latency_ms: float | None
+    min_recall: Mapping[str, float] = field(default_factory=dict)
     precision_of: Design | None = None
     """If given, there is no search: the model keeps every token, in this design's precision."""
     seed: int = 0

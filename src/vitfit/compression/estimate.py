@@ -5,7 +5,7 @@ from numpy.typing import NDArray
 
 from vitfit.contract import Contract
 from vitfit.runtime.backend import Floats
-from vitfit.runtime.decision import softmax
+from vitfit.runtime.decision import softmax, threshold_offsets
 
 
 def expected_losses(reference: Floats, changed: Floats, contract: Contract) -> NDArray[np.float64]:
@@ -19,8 +19,7 @@ def expected_losses(reference: Floats, changed: Floats, contract: Contract) -> N
     would overshoot, and the probability that moved is the limit.
     """
     # A threshold moves the tie between its class and the rest to where it lies.
-    thresholds = np.array([contract.thresholds.get(label, 0.5) for label in contract.labels])
-    offsets = np.log((1 - thresholds) / thresholds.clip(min=1e-12)).astype(np.float32)
+    offsets = threshold_offsets(contract)
     moved = softmax(changed + offsets) - softmax(reference + offsets)
     shares = np.minimum(0.75 * np.square(moved).sum(axis=1), np.abs(moved).sum(axis=1) / 2)
     losses: NDArray[np.float64] = 100 * shares.astype(np.float64)

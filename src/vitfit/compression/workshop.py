@@ -17,6 +17,7 @@ from vitfit.compression.panel import Panel, at_trained_grid
 from vitfit.compression.quantise import Quantiser
 from vitfit.compression.recovery import RecoveryObjective
 from vitfit.compression.reduced import Reduced, can_reduce, merging_blocks, schedule
+from vitfit.compression.serving_calibration import needs_calibration, passes_needed
 from vitfit.deadline import Deadline
 from vitfit.images.dataset import Dataset
 from vitfit.images.preprocess import normalise
@@ -72,7 +73,9 @@ class Workshop:
         self._teacher = Panel(model, *agreeing)
         self._attempt_seconds = 3 * building + self.judge.readings * self._seconds_each
         self._timing_seconds = min(0.04 * deadline.left, 10)
-        self._deadline = deadline.sooner(self._timing_seconds + 3 * building)
+        calibrating = passes_needed(held_out, brief.learn_from) * needs_calibration(model)
+        closing = self._timing_seconds + 3 * building + 0.7 * calibrating * self._seconds_each
+        self._deadline = deadline.sooner(closing)
 
     def has_time(self, attempts: float = 1) -> bool:
         return self._deadline.left > attempts * self._attempt_seconds

@@ -44,6 +44,15 @@ def check_slice_names(dataset: Dataset, wanted: Iterable[str]) -> None:
     wanted_columns(dataset, dict.fromkeys(_OF_IMAGES + _OF_DEFECTS, ()), wanted)
 
 
+def absent_slices(dataset: Dataset, wanted: Iterable[str]) -> list[str]:
+    """Those of `wanted` that neither the table nor the images can give."""
+    known = {"label", *dataset.columns, *_OF_IMAGES}
+    absent = [name for name in wanted if column_name(name) not in known]
+    if set(map(column_name, absent)) & set(_OF_DEFECTS) and any(find_defects(dataset)):
+        return [name for name in absent if column_name(name) not in _OF_DEFECTS]
+    return absent
+
+
 def _with_telling_columns(
     dataset: Dataset, automatic: dict[str, Column], wanted: Iterable[str]
 ) -> dict[str, Column]:

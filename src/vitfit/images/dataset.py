@@ -1,5 +1,6 @@
 """Labelled images: what every command that takes DATA works on."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -9,6 +10,7 @@ from typing import Self, overload
 from vitfit.errors import InputError
 from vitfit.images.groups import group_images
 from vitfit.images.layouts import Part, read_parts
+from vitfit.images.split_record import SplitRecord
 from vitfit.images.tables import Table, column_name
 from vitfit.progress import log
 
@@ -53,6 +55,17 @@ class Dataset:
     def __len__(self) -> int:
         return len(self.paths)
 
+    def __add__(self, other: Self) -> Self:
+        """The images of both, with the columns that they share."""
+        shared = self.columns.keys() & other.columns.keys()
+        return replace(
+            self,
+            paths=(*self.paths, *other.paths),
+            labels=self.labels + other.labels,
+            groups=self.groups + other.groups,
+            columns={name: self.columns[name] + other.columns[name] for name in shared},
+        )
+
     @cached_property
     def classes(self) -> tuple[str, ...]:
         return tuple(sorted(set(self.labels)))
@@ -73,6 +86,11 @@ class Dataset:
             columns={name: pick(values) for name, values in self.columns.items()},
         )
 
+    def spelled_as(self, classes: Iterable[str]) -> Self:
+        """With each label that differs from one of `classes` only by case spelled like it."""
+        names = same_but_for_case(self.classes, classes)
+        return replace(self, labels=tuple(names.get(label, label) for label in self.labels))
+
     def column(self, name: str) -> tuple[str, ...]:
         """A column by any spelling of its name."""
         key = column_name(name)
@@ -84,17 +102,55 @@ class Dataset:
         raise InputError(f"{self.source} has no column {name!r}: {others}")
 
 
-def read_dataset(data: str | Path, *, group: str | None = None, no_group: bool = False) -> Dataset:
+def same_but_for_case(labels: Iterable[str], classes: Iterable[str]) -> dict[str, str]:
+    """For each label, the class with its spelling, or else the only one with it in another case."""
+    spellings = defaultdict(list)
+    for name in classes:
+        spellings[name.casefold()].append(name)
+    found = ((label, spellings[label.casefold()]) for label in labels)
+    return {
+        label: label if label in names else names[0]
+        for label, names in found
+        if label in names or len(names) == 1
+    }
+
+
+def check_one_label_each(datasets: Sequence[Dataset], digests: Sequence[Iterable[int]]) -> None:
+    """Refuse one file's bytes under two labels. Each data set has a digest for each image."""
+    first: dict[int, tuple[Dataset, int]] = {}
+    for dataset, own in zip(datasets, digests, strict=True):
+        for index, digest in enumerate(own):
+            other, at = first.setdefault(digest, (dataset, index))
+            if other.labels[at] != dataset.labels[index]:
+                raise InputError(
+                    f"{other.paths[at]} ({other.labels[at]!r}) and {dataset.paths[index]} "
+                    f"({dataset.labels[index]!r}) are the same image with two labels: remove one"
+                )
+
+
+def read_dataset(
+    data: str | Path,
+    *,
+    group: str | None = None,
+    no_group: bool = False,
+    earlier: SplitRecord | None = None,
+) -> Dataset:
     """Read a table or a folder. If it is split already, take the part that is fittest to judge."""
     parts = read_parts(Path(data))
     order: tuple[Part, ...] = ("test", "validation", "train")
     part = next(part for part in order if part in parts)
     if len(parts) > 1:
         log.info("%s is split already: using its %s part", data, part)
-    return dataset_of(parts[part], group=group, no_group=no_group)
+    return dataset_of(parts[part], group=group, no_group=no_group, earlier=earlier)
 
 
-def dataset_of(table: Table, *, group: str | None, no_group: bool) -> Dataset:
+def dataset_of(
+    table: Table, *, group: str | None, no_group: bool, earlier: SplitRecord | None = None
+) -> Dataset:
+    """Where neither `group` nor `no_group` is given, images are grouped as they were `earlier`."""
+    if earlier and group is None and not no_group:
+        group = earlier.group if earlier.group in table.columns else None
+        no_group = earlier.no_group
     root = table.file if table.file.is_dir() else table.file.parent
     return Dataset(
         source=table.file,

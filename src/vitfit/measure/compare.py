@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -15,6 +16,10 @@ DECISION_CONFIDENCE = 0.90
 """Each end of such an interval is a one-sided 95% bound."""
 PARTS_CONFIDENCE = 0.95
 """Held by all classes and slices together, so that more of them raise no more false alarms."""
+_LARGE_FALL = 20.0
+_FEWEST_BROKEN = 3
+
+Points = float | Values
 
 
 class PartChange(Record):
@@ -56,6 +61,23 @@ class Comparison(Record):
             for part in self.classes + self.slices
             if not part.joint.too_small and part.joint.high < -self.margin
         )
+
+    @property
+    def probably_worse(self) -> tuple[PartChange, ...]:
+        """Those that look worse by their own interval, or by a fall too large to wave through."""
+        return tuple(
+            part
+            for part in self.classes + self.slices
+            if looks_worse(
+                part.difference.value, part.difference.high, part.difference.images, self.margin
+            )
+        )
+
+
+def looks_worse(value: Points, high: Points, images: int, margin: float) -> Any:
+    """From a change and the high end of its interval, for one part or many simulated ones."""
+    large = (value <= -max(_LARGE_FALL, margin)) & (-value * images >= 100 * _FEWEST_BROKEN - 1)
+    return (high < -margin) | large
 
 
 def compare(

@@ -71,7 +71,7 @@ def evaluate(model: str, scores: Scores, dataset: Dataset, columns: Columns) -> 
         classes=tuple(part for part in scored if part.column is None),
         slices=tuple(part for part in scored if part.column is not None),
         confusion=tuple(
-            Answered(truth=scores.labels[row], predicted=scores.labels[column], images=count)
+            Answered(truth=scores.labels[row], predicted=scores.answers[column], images=count)
             for row, column, count in zip(*cells, counts.tolist(), strict=True)
         ),
         calibration=calibration(scores.confidence[known], correct[known]),

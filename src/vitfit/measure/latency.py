@@ -14,6 +14,7 @@ from vitfit.images.preprocess import decode, frame, normalise
 from vitfit.progress import task
 from vitfit.runtime.backend import Backend
 from vitfit.runtime.decision import decide, softmax
+from vitfit.runtime.pipeline import checked
 
 WARM_UP_RUNS = 3
 RUNS_FOR = {50: 5, 95: 60, 99: 200}
@@ -81,9 +82,10 @@ def timed_run(backend: Backend, files: Sequence[Path]) -> tuple[float, float, fl
         decoded = decode(file, contract)
         decoding += time.perf_counter() - opened
         framed.append(frame(decoded, contract))
-    inputs = normalise(np.stack(framed), contract)
+    pixels = np.stack(framed)
+    inputs = normalise(pixels, contract)
     ready = time.perf_counter()
-    logits = backend.run(inputs).logits
+    logits = checked(backend, pixels, backend.run(inputs)).logits
     if logits is not None:
         decide(softmax(logits), contract)
     return decoding, ready - start - decoding, time.perf_counter() - ready

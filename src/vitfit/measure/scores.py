@@ -8,10 +8,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from vitfit.errors import InputError
-from vitfit.images.dataset import Dataset
+from vitfit.images.dataset import Dataset, same_but_for_case
 from vitfit.progress import track
 from vitfit.runtime.backend import Backend, Floats
-from vitfit.runtime.decision import read_answer
+from vitfit.runtime.decision import UNFAMILIAR, read_answer
 from vitfit.runtime.pipeline import run_files
 
 UNKNOWN = -1
@@ -26,9 +26,14 @@ class Scores:
     truth: NDArray[np.intp]
     """UNKNOWN where the model has no such class."""
     predicted: NDArray[np.intp]
+    """An index into `answers`."""
     confidence: Floats
     probabilities: Floats | None = None
     """Images x classes, if they were kept."""
+
+    @property
+    def answers(self) -> tuple[str, ...]:
+        return (*self.labels, UNFAMILIAR)
 
     @property
     def known(self) -> NDArray[np.bool_]:
@@ -41,11 +46,13 @@ class Scores:
 
 
 def match_classes(dataset: Dataset, labels: Sequence[str]) -> NDArray[np.intp]:
-    """Each image's class as an index into a model's `labels`, matched by name.
+    """Each image's class as an index into a model's `labels`, matched by name in any case.
 
     ImageNet's classes go by their indices too. For a smaller head that would be a guess.
     """
-    indices = {label: index for index, label in enumerate(labels)}
+    positions = {label: index for index, label in enumerate(labels)}
+    names = same_but_for_case(dataset.classes, labels)
+    indices = {label: positions[name] for label, name in names.items()}
     if len(labels) >= IMAGENET_CLASSES and indices.keys().isdisjoint(dataset.classes):
         indices = {str(index): index for index in range(len(labels))}
     if indices.keys().isdisjoint(dataset.classes):
@@ -67,8 +74,9 @@ def score(backend: Backend, dataset: Dataset, *, keep_probabilities: bool = True
     for index, outputs in enumerate(answers):
         if isinstance(outputs, InputError):
             raise outputs
-        predicted[index], probabilities = read_answer(outputs, contract)
-        confidence[index] = probabilities[predicted[index]]
+        answer, probabilities = read_answer(outputs, contract)
+        predicted[index] = len(contract.labels) if answer is None else answer
+        confidence[index] = 0 if answer is None else probabilities[answer]
         if kept is not None:
             kept[index] = probabilities
     return Scores(contract.labels, truth, predicted, confidence, kept)

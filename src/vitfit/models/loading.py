@@ -38,8 +38,10 @@ from vitfit.models.transformers_format.processor import PROCESSOR_FILE
 from vitfit.models.transformers_format.reading import read_transformers, vision_config
 from vitfit.progress import log
 from vitfit.runtime import fixed_image
+from vitfit.runtime.onnx_backend import GRAPH_FAMILIARITY
 
-_REWRITTEN = (bundle.WEIGHTS, bundle.CONFIG, bundle.GRAPH, fixed_image.WEIGHTS, fixed_image.GRAPH)
+_OF_THE_GRAPH = (bundle.GRAPH, fixed_image.GRAPH, GRAPH_FAMILIARITY)
+_REWRITTEN = (bundle.WEIGHTS, bundle.CONFIG, fixed_image.WEIGHTS, *_OF_THE_GRAPH)
 
 
 def load_model(model: str | Path | Bundle | Model, description: Description | None = None) -> Model:

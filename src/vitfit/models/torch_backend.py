@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from vitfit.models.cuda_graphs import Replayer, Results
 from vitfit.models.devices import has_bfloat16, torch_device
 from vitfit.runtime.backend import Device, Floats, Outputs
+from vitfit.runtime.familiarity import FAMILIARITY, Familiarity
 
 if TYPE_CHECKING:
     from vitfit.models.model import Model
@@ -17,6 +18,8 @@ if TYPE_CHECKING:
 class TorchBackend:
     def __init__(self, model: "Model", device: Device = "auto") -> None:
         self.contract = model.contract
+        stored = model.attachments.get(FAMILIARITY)
+        self.familiarity = Familiarity.from_bytes(stored) if stored else None
         kind = torch_device(device).type
         halved = kind == "cuda" and has_bfloat16(torch.device(kind))
         self.name = f"PyTorch on {kind}, {'bfloat16' if halved else 'float32'}"

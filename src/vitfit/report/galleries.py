@@ -58,6 +58,7 @@ def galleries(
 
     marked = np.array([defect is not None for defect in defects])
     telling = new.correct & marked if (new.correct & marked).any() else new.correct
+    wrong &= new.predicted < len(new.labels)
     chosen = [*_varied(telling, new, _HEAT_MAPS - bool(wrong.any())), *_surest(wrong, new)[:1]]
     caption = (
         "Red marks the strongest evidence for the model's answer. What it never saw is dimmed."
@@ -86,6 +87,6 @@ def _varied(among: NDArray[np.bool_], scores: Scores, count: int) -> list[int]:
 def _answers(index: int, new: Scores, old: Scores | None) -> list[str]:
     answering = {"old": old, "new": new} if old else {"answer": new}
     return [new.labels[new.truth[index]]] + [
-        f"{who}: {scores.labels[scores.predicted[index]]} {scores.confidence[index]:.0%}"
+        f"{who}: {scores.answers[scores.predicted[index]]} {scores.confidence[index]:.0%}"
         for who, scores in answering.items()
     ]

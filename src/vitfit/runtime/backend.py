@@ -2,12 +2,15 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Literal, Protocol, runtime_checkable
+from typing import TYPE_CHECKING, Literal, Protocol, runtime_checkable
 
 import numpy as np
 from numpy.typing import NDArray
 
 from vitfit.contract import Contract
+
+if TYPE_CHECKING:
+    from vitfit.runtime.familiarity import Familiarity
 
 Device = Literal["auto", "cpu", "cuda"]
 Floats = NDArray[np.float32]
@@ -23,6 +26,8 @@ class Outputs:
     """B x classes x rows x columns: each patch's evidence for each class, if the head gives it."""
     features: Floats | None = None
     """B x D x rows x columns, from a backbone's graph."""
+    unfamiliar: NDArray[np.bool_] | None = None
+    """B: whether each image is unlike the training images, if the model can tell."""
 
     def rows(self) -> Iterator["Outputs"]:
         """Each image's outputs, as a batch of one."""
@@ -39,6 +44,9 @@ class Backend(Protocol):
     @property
     def name(self) -> str:
         """The engine, device and precision, for people."""
+
+    @property
+    def familiarity(self) -> "Familiarity | None": ...
 
     def run(self, batch: Floats) -> Outputs:
         """Run a normalised B x C x H x W batch."""

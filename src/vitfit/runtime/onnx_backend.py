@@ -13,10 +13,12 @@ from vitfit.contract import Contract
 from vitfit.cores import usable_cores
 from vitfit.errors import InputError
 from vitfit.runtime.backend import Floats, Outputs
+from vitfit.runtime.familiarity import Familiarity
 
 onnxruntime.disable_telemetry_events()  # For a program that loaded the runtime before vitfit.
 
 INPUT = "pixels"
+GRAPH_FAMILIARITY = "familiarity_onnx.npz"
 
 
 def open_session(graph: Path | bytes, threads: int = 0) -> onnxruntime.InferenceSession:
@@ -35,8 +37,15 @@ def open_session(graph: Path | bytes, threads: int = 0) -> onnxruntime.Inference
 class OnnxBackend:
     name = "ONNX Runtime on cpu"
 
-    def __init__(self, graph: Path | bytes, contract: Contract, *, threads: int = 0) -> None:
-        self.contract = contract
+    def __init__(
+        self,
+        graph: Path | bytes,
+        contract: Contract,
+        familiarity: Familiarity | None = None,
+        *,
+        threads: int = 0,
+    ) -> None:
+        self.contract, self.familiarity = contract, familiarity
         self._graph = graph
         self._twin: OnnxBackend | None = None
         self._session = open_session(graph, threads)
@@ -44,7 +53,7 @@ class OnnxBackend:
 
     def single_threaded(self) -> "OnnxBackend":
         if self._twin is None and usable_cores() > 1:
-            self._twin = OnnxBackend(self._graph, self.contract, threads=1)
+            self._twin = OnnxBackend(self._graph, self.contract, self.familiarity, threads=1)
         return self._twin or self
 
     def run(self, batch: Floats) -> Outputs:
@@ -57,8 +66,10 @@ class OnnxBackend:
 def open_graph(bundle: Bundle) -> OnnxBackend:
     """A bundle's serving graph, from the bytes that its manifest vouches for."""
     graph = bundle.read(GRAPH)
+    stored = GRAPH_FAMILIARITY in bundle.manifest.checksums
+    familiarity = Familiarity.from_bytes(bundle.read(GRAPH_FAMILIARITY)) if stored else None
     try:
-        return OnnxBackend(graph, bundle.contract)
+        return OnnxBackend(graph, bundle.contract, familiarity)
     except Exception as error:  # The runtime's errors share no narrower base.
         raise InputError(
             f"ONNX Runtime {onnxruntime.__version__} cannot load {bundle.path / GRAPH} "

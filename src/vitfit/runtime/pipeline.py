@@ -1,6 +1,7 @@
 """Many files through a model, with decoding overlapped."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 
@@ -9,9 +10,10 @@ import numpy as np
 from vitfit.cores import usable_cores
 from vitfit.errors import InputError
 from vitfit.images.headers import Source
-from vitfit.images.preprocess import load_pixels, normalise
+from vitfit.images.preprocess import Pixels, load_pixels, normalise
 from vitfit.images.stream import read_ahead, stream_pixels
 from vitfit.runtime.backend import Backend, Outputs, Reentrant
+from vitfit.runtime.familiarity import describe
 
 _TORCH_BATCH = 8
 _FILES_A_CORE = 16
@@ -32,6 +34,18 @@ def run_files(
     return _one_a_core(backend.single_threaded(), paths)
 
 
+def run_pixels(backend: Backend, pixels: Pixels) -> Outputs:
+    """Run B x H x W x C framed images, and mark those that are unlike the training images."""
+    return checked(backend, pixels, backend.run(normalise(pixels, backend.contract)))
+
+
+def checked(backend: Backend, pixels: Pixels, outputs: Outputs) -> Outputs:
+    if not (familiarity := backend.familiarity):
+        return outputs
+    marks = map(familiarity.is_unfamiliar, outputs.embedding, map(describe, pixels))
+    return replace(outputs, unfamiliar=np.fromiter(marks, bool))
+
+
 def _in_batches(
     backend: Backend, paths: Sequence[Path], batch_size: int
 ) -> Iterator[Outputs | InputError]:
@@ -39,13 +53,13 @@ def _in_batches(
     while items := list(islice(stream, batch_size)):
         rows: Iterator[Outputs] = iter(())
         if readable := [item for item in items if not isinstance(item, InputError)]:
-            rows = backend.run(normalise(np.stack(readable), backend.contract)).rows()
+            rows = run_pixels(backend, np.stack(readable)).rows()
         for item in items:
             yield item if isinstance(item, InputError) else next(rows)
 
 
 def _one_a_core(backend: Backend, paths: Sequence[Path]) -> Iterator[Outputs | InputError]:
     def run(path: Source) -> Outputs:
-        return backend.run(normalise(load_pixels(path, backend.contract)[None], backend.contract))
+        return run_pixels(backend, load_pixels(path, backend.contract)[None])
 
     return read_ahead(run, paths, threads=usable_cores())

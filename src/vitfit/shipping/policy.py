@@ -1,7 +1,7 @@
-"""What the gate asks of a model, from flags or a TOML file."""
+"""What the gate asks of a model, from flags or a TOML file over what it remembers."""
 
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -11,8 +11,13 @@ from vitfit import units
 from vitfit.contract import Record
 from vitfit.errors import InputError
 
+POLICY = "policy.json"
+
 _KEYS = ("margin", "max_latency", "max_memory", "min_recall", "slices")
-_QUANTITIES = {"max_latency", "max_memory"}
+_QUANTITIES: dict[str, tuple[str, Callable[[Any], float]]] = {
+    "max_latency": ("max_latency_ms", units.milliseconds),
+    "max_memory": ("max_memory_bytes", units.byte_count),
+}
 
 
 class Policy(Record):
@@ -20,21 +25,52 @@ class Policy(Record):
     """The loss of balanced accuracy, in points, that is tolerated."""
     max_latency_ms: float | None = None
     max_memory_bytes: int | None = None
-    min_recall: dict[str, Annotated[float, Field(gt=0, le=100, strict=True)]] = {}
+    min_recall: dict[str, Annotated[float, Field(ge=0, le=100, strict=True)]] = {}
     """In points, by class."""
     slices: tuple[str, ...] = ()
+
+    def for_classes(self, classes: Collection[str]) -> "Policy":
+        recalls = {name: least for name, least in self.min_recall.items() if name in classes}
+        return self.changed(min_recall=recalls)
+
+    def looser_than(self, earlier: "Policy") -> tuple[str, ...]:
+        """A phrase for each demand of `earlier` that this policy relaxes or drops."""
+        limits = {
+            "margin, points": (earlier.margin, self.margin),
+            "p95 latency, ms": (earlier.max_latency_ms, self.max_latency_ms),
+            "peak memory, bytes": (earlier.max_memory_bytes, self.max_memory_bytes),
+        }
+        loosened = {
+            name: (old, new)
+            for name, (old, new) in limits.items()
+            if old is not None and (new is None or new > old)
+        }
+        for name, least in earlier.min_recall.items():
+            if self.min_recall.get(name, 0) < least:
+                loosened[f"recall of {name}, points"] = (least, self.min_recall.get(name))
+        return tuple(
+            f"{name}: from {old:g} to {'no limit' if new is None else format(new, 'g')}"
+            for name, (old, new) in loosened.items()
+        )
+
+    def over(self, earlier: "Policy") -> "Policy":
+        """What this policy was given, and all else of `earlier`. A recall of zero is dropped."""
+        given = {name: getattr(self, name) for name in self.model_fields_set}
+        recalls = earlier.min_recall | self.min_recall
+        given["min_recall"] = {name: least for name, least in recalls.items() if least}
+        given["slices"] = tuple(dict.fromkeys(earlier.slices + self.slices))
+        return earlier.changed(**given)
 
 
 def read_policy(
     file: str | Path | None = None, flags: Mapping[str, object] | None = None
 ) -> Policy:
-    """The policy in `file`, if any. Each of `flags` that is not None takes its key's place."""
+    """What `file`, if any, sets. Each of `flags` that is not None takes its key's place."""
     settings = _read_settings(Path(file)) if file else {}
     settings |= {key: value for key, value in (flags or {}).items() if value is not None}
-    if "max_latency" in settings:
-        settings["max_latency_ms"] = units.milliseconds(settings.pop("max_latency"))
-    if "max_memory" in settings:
-        settings["max_memory_bytes"] = units.byte_count(settings.pop("max_memory"))
+    for key, (field, read) in _QUANTITIES.items():
+        if (given := settings.pop(key, None)) is not None:
+            settings[field] = None if str(given).lower() == "none" else read(given)
     try:
         policy = Policy(**settings)
     except ValidationError as error:
@@ -43,7 +79,7 @@ def read_policy(
         raise InputError(f"{key} cannot be {fault['input']!r}: {fault['msg'].lower()}") from error
     # Nobody asks for a recall of one point or less, so such a number is a share.
     recalls = {name: 100 * low if low <= 1 else low for name, low in policy.min_recall.items()}
-    return policy.changed(min_recall=recalls)
+    return policy.model_copy(update={"min_recall": recalls})
 
 
 def _read_settings(file: Path) -> dict[str, Any]:

@@ -6,20 +6,22 @@ from typing import Literal
 
 from pydantic import Field, ValidationError
 
-from vitfit.bundle import VERDICTS, Bundle
+from vitfit.bundle import GRAPH, VERDICTS, WEIGHTS, Bundle
 from vitfit.contract import Record
 from vitfit.errors import InputError
 from vitfit.measure.hardware import Hardware
-from vitfit.shipping.policy import Policy
+from vitfit.shipping.policy import POLICY, Policy
 from vitfit.staging import staged
 
 Outcome = Literal["pass", "fail", "not enough evidence"]
+RuleOutcome = Outcome | Literal["unjudged"]
+"""An unjudged rule was not settled by the data, and does not hold a release back."""
 Bound = Literal["at most", "at least", "low end at least", "high end at least"]
 
 
 class Rule(Record):
     name: str
-    outcome: Outcome
+    outcome: RuleOutcome
     detail: str
     """What was found, as a sentence."""
     figure: float | None = None
@@ -45,18 +47,25 @@ class Verdict(Record):
     at: datetime = Field(default_factory=lambda: datetime.now(UTC))
     candidate: str
     candidate_digest: str
-    baseline: str | None
+    serving_file: str | None = None
+    """The file of the bundle that was scored. Verdicts of format 1 do not say."""
+    engine: str | None = None
+    baseline: str | None = None
     """None for a first release, which has nothing to beat."""
-    baseline_digest: str | None
+    baseline_digest: str | None = None
     data: str
     data_checksum: str
     hardware: Hardware
     policy: Policy = Policy()
+    loosened: tuple[str, ...] = ()
+    """How that policy is looser than the one that the bundle remembered."""
     rules: tuple[Rule, ...]
+    can_replace: bool = True
+    """False if the baseline was only a comparison, and a loss against it is not ruled out."""
     more_groups: int | None = None
     """With not enough evidence: about how many more groups would settle it."""
     notes: tuple[str, ...] = ()
-    """What no rule judges but a reader should know, such as images that were left out."""
+    """What no rule judges but a reader should know."""
 
     @property
     def passed(self) -> bool:
@@ -69,9 +78,11 @@ class Verdict(Record):
             baseline = f"{self.baseline} ({self.baseline_digest[:12]})"
         return [
             ("Candidate", f"{self.candidate} ({self.candidate_digest[:12]})"),
+            *([("Scored", f"{self.serving_file} with {self.engine}")] if self.engine else []),
             ("Baseline", baseline),
             ("Data", f"{self.data} ({self.data_checksum[:12]})"),
             ("Hardware", str(self.hardware)),
+            *(("Loosened", change) for change in self.loosened),
         ]
 
     def markdown(self) -> str:
@@ -116,3 +127,29 @@ def read_verdicts(bundle: Bundle) -> list[Verdict]:
                 f"{file} is damaged, or from a newer vitfit: delete it and run vitfit gate again"
             ) from error
     return sorted(verdicts, key=lambda verdict: verdict.at)
+
+
+def default_file(bundle: Bundle) -> str:
+    return GRAPH if bundle.graph else WEIGHTS
+
+
+def own_verdicts(bundle: Bundle, file: str | None = None) -> list[Verdict]:
+    """The verdicts on exactly these bytes, oldest first. With `file`, those that scored it."""
+    return [
+        verdict
+        for verdict in read_verdicts(bundle)
+        if verdict.candidate_digest == bundle.digest
+        and file in (None, verdict.serving_file or default_file(bundle))
+    ]
+
+
+def remembered_policy(bundle: Bundle) -> Policy:
+    """The policy that a bundle was made with, as each of its verdicts in turn has changed it."""
+    stored = POLICY in bundle.manifest.checksums
+    policy = Policy.model_validate_json(bundle.read(POLICY)) if stored else Policy()
+    for verdict in own_verdicts(bundle):
+        if verdict.serving_file:
+            policy = verdict.policy
+        else:  # In format 1, a gate that was not told of a budget dropped it.
+            policy = Policy(**verdict.policy.model_dump(exclude_defaults=True)).over(policy)
+    return policy.for_classes(bundle.contract.labels)

@@ -16,9 +16,13 @@ from vitfit.models.model import Model
 from vitfit.models.surgery import head_names
 from vitfit.progress import log
 from vitfit.runtime.backend import Floats
-from vitfit.runtime.decision import decide
+from vitfit.runtime.decision import decide, with_priors
 
 Classes = NDArray[np.intp]
+
+_FEW_CLASSES = 50
+_EVEN = 1.25
+_SURE = 0.9
 
 
 @dataclass(frozen=True)
@@ -81,29 +85,62 @@ def calibrate(logits: Floats, truth: Classes, trained_on: Classes) -> Calibratio
     return Calibration(temperature, shifts, balanced_accuracy(truth, answers), float(best.fun))
 
 
+def matched(logits: Floats, reference: Floats, weights: NDArray[np.float64]) -> Calibration:
+    """The temperature and shifts that bring `logits` nearest to a calibrated model's.
+
+    The reference's probabilities say more than labels do, and need none.
+    """
+    targets = weights[:, None] * special.softmax(reference, axis=1)
+    shifted = logits.shape[1] if logits.shape[1] <= _FEW_CLASSES else 1
+
+    def loss(point: NDArray[np.float64]) -> float:
+        changed = special.log_softmax(logits * np.exp(-point[0]) + point[1:], axis=1)
+        return float(-(targets * changed).sum() + 1e-3 * point[1:] @ point[1:])
+
+    best = optimize.minimize(loss, np.zeros(1 + shifted), bounds=[(-2.5, 2.5)] * (1 + shifted))
+    temperature, shifts = math.exp(best.x[0]), best.x[1:].astype(np.float32)
+    answers = (logits / temperature + shifts).argmax(axis=1)
+    agreement = balanced_accuracy(reference.argmax(axis=1), answers)
+    return Calibration(temperature, shifts, agreement, float(best.fun))
+
+
+def priors_of(truth: Classes, classes: int) -> tuple[float, ...]:
+    """Each class's share of the images; nothing where they are about equal."""
+    counts = np.bincount(truth, minlength=classes).clip(min=1)
+    return tuple((counts / counts.sum()).tolist()) if counts.max() > _EVEN * counts.min() else ()
+
+
 def with_thresholds(
-    contract: Contract, probabilities: Floats, truth: Classes, min_recall: Mapping[str, float]
+    contract: Contract, balanced: Floats, truth: Classes, min_recall: Mapping[str, float]
 ) -> Contract:
     """The contract with the highest thresholds that give each class its recall, in points.
 
-    The rank is the split-conformal one, so the recall is expected of new images too.
+    The rank is a tolerance limit's, so new images reach that recall nine times in ten. Where there
+    are too few images for that, a threshold catches them all, and one that was lower stays.
     """
-    thresholds = {}
-    for label, points in min_recall.items():
+    probabilities, thresholds = with_priors(balanced, contract), dict(contract.thresholds)
+    wanted = {
+        label: points
+        for label, points in min_recall.items()
+        if contract.labels.index(label) in truth
+    }
+    for label, points in wanted.items():
         index = contract.labels.index(label)
         scores = np.sort(probabilities[truth == index, index])
-        rank = math.floor((1 - points / 100) * (len(scores) + 1) + 1e-9)
-        if rank < 1:
+        missable = special.bdtrc(np.arange(len(scores)), len(scores), 1 - points / 100)
+        rank = int((missable >= _SURE).sum())
+        # A little lower, so that rounding on another processor cannot lose the image that set it.
+        found = min(0.9 * float(scores[max(rank, 1) - 1]), 0.5)
+        thresholds[label] = found if rank else min(found, thresholds.get(label, 1))
+        if not rank and label not in contract.thresholds:
             log.warning(
-                "%d validation images of %r are too few to promise a recall of %g%%: its threshold "
+                "%d held-out images of %r are too few to promise a recall of %g%%: its threshold "
                 "is set to catch them all",
                 *(len(scores), label, points),
             )
-        # A little lower, so that rounding in the serving graph cannot lose the image that set it.
-        thresholds[label] = min(0.9 * float(scores[max(rank, 1) - 1]), 0.5)
     contract = contract.changed(thresholds=thresholds)
-    answers = decide(probabilities, contract)
-    for label, points in min_recall.items():
+    answers = decide(balanced, contract)
+    for label, points in wanted.items():
         index = contract.labels.index(label)
         if (recall := 100 * np.mean(answers[truth == index] == index)) < points:
             log.warning("%r reaches a recall of only %.0f%% beside other thresholds", label, recall)

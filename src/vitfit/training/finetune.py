@@ -1,39 +1,57 @@
 """From a pretrained encoder to a classifier: a frozen stage, then staged unfreezing."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+import torch
+from torch import Tensor, nn
 
 from vitfit.bundle import Step
+from vitfit.contract import Contract
 from vitfit.deadline import Deadline
 from vitfit.errors import InputError
+from vitfit.images.split_record import SPLIT
 from vitfit.images.splits import Splits
-from vitfit.measure.metrics import balanced_accuracy, class_weights
+from vitfit.measure.intervals import Estimate, Sample
+from vitfit.measure.metrics import class_weights
 from vitfit.models.model import Model
 from vitfit.models.surgery import head_names, plain_vit_args
-from vitfit.runtime.decision import decide, softmax
+from vitfit.runtime.backend import Floats
+from vitfit.runtime.decision import decide, prior_odds, softmax
+from vitfit.runtime.familiarity import FAMILIARITY, Familiarity, describe
 from vitfit.training.cache import spare_bytes
-from vitfit.training.calibration import calibrate, merit_of, with_thresholds
-from vitfit.training.examples import Examples
+from vitfit.training.calibration import Classes, calibrate, merit_of, priors_of, with_thresholds
+from vitfit.training.examples import Examples, balanced_sample
+from vitfit.training.folds import scarce_folds
 from vitfit.training.journal import Journal
 from vitfit.training.labels import LabelObjective
 from vitfit.training.loop import Plan, Run, run_loop
 from vitfit.training.probe import Probe, Tap, best_probe, feature_bytes, run_probes, taps_to_try
-from vitfit.training.recipe import Recipe
+from vitfit.training.recipe import Recipe, Unfreeze
 from vitfit.training.record import having_seen, trained_fates
 from vitfit.training.teacher import TeacherObjective
+from vitfit.training.team import Team
 from vitfit.training.vetting import CLEAR_LEAD, AugmentationPolicy
 
 _EPOCHS = 20
-_STAGES = {"none": (), "upper": ("upper",), "all": ("upper", "all")}
+_STAGES: dict[Unfreeze, tuple[Unfreeze, ...]] = {
+    "none": (),
+    "upper": ("upper",),
+    "all": ("upper", "all"),
+}
 _UPPER_SHARE = 0.1
 _PACE_AFTER_RUIN = 0.25
 """A stage that loses half of the lead over chance was too bold: the next starts over, slowly."""
 _STEP_COST = 3.2
 """A training step, in forward passes."""
+_CLEARLY_BETTER = 10.0
+"""In points. A new head must gain this much to take the place of one that knows the classes."""
+_FAMILIAR = 200
+"""The most training images that join the validation images in saying what is familiar."""
 
 
 @dataclass(frozen=True)
@@ -56,11 +74,21 @@ class Trained:
     """Balanced accuracy and log loss of the finished model on validation data."""
     steps: int
     batch_size: int
+    estimate: Estimate
+    """The score with its interval."""
+    folds: int
+    """Over one if the validation data was too little, and the score is cross-validated."""
+    notes: tuple[str, ...]
 
 
-def least_seconds(seconds_each: float, classes: int) -> float:
-    """The frozen stage on a handful of images a class: less cannot be called training."""
-    return 4 + 2 * seconds_each * _fewest_images(classes) * 3
+def least_seconds(seconds_each: float, splits: Splits) -> float:
+    """The frozen stage on a handful of images a class, and one pass over the validation data."""
+    fewest = _fewest_images(len(splits.train.classes))
+    return 4 + seconds_each * (6 * fewest + len(splits.validation) / 2)
+
+
+def knows_classes(model: Model, splits: Splits) -> bool:
+    return model.head_trained and set(model.contract.labels) == set(splits.train.classes)
 
 
 def finetune(
@@ -71,13 +99,49 @@ def finetune(
     deadline: Deadline,
     journal: Journal,
     teacher: Model | None = None,
+    to_serve: bool = True,
 ) -> Trained:
-    """Train a copy of `model` on the training split, making every choice on validation data."""
-    return _Session(model, splits, recipe, deadline, journal, teacher).run()
+    """Train a copy of `model` on the training split, making every choice on validation data.
+
+    A model that is only a trial, and not `to_serve`, is scored on what its time allows.
+    """
+    # A model that knows the classes may have seen the folds' images, and would score too well.
+    folds = scarce_folds(splits) if to_serve and not knows_classes(model, splits) else []
+    own_time = deadline.share(0.5) if folds else deadline
+    session = _Session(model, splits, recipe, own_time, journal, teacher, to_serve=to_serve)
+    best, stages = session.run()
+    kept = next(stage for stage in stages if stage.kept)
+    repeated = replace(
+        session.recipe,
+        head="patch" if best.head == "patch" else "plain",
+        blocks=best.depth,
+        unfreeze=next((name for name in _STAGES["all"] if kept.name.startswith(name)), "none"),
+        steps=session.steps or None,
+        batch_size=session.batch_size,
+    )
+    others = [
+        _Session(
+            model,
+            fold,
+            repeated,
+            deadline.share(1 / (len(folds) - done)),
+            journal.part(f"fold {done}"),
+            teacher,
+            to_serve=False,
+        ).out_of_fold()
+        for done, fold in enumerate(folds)
+    ]
+    return session.finished(best, stages, others)
 
 
 def _fewest_images(classes: int) -> int:
     return max(4 * classes, 16)
+
+
+class _HeldOut(NamedTuple):
+    logits: Floats
+    truth: Classes
+    groups: Sequence[str]
 
 
 class _Session:
@@ -89,6 +153,8 @@ class _Session:
         deadline: Deadline,
         journal: Journal,
         teacher: Model | None,
+        *,
+        to_serve: bool,
     ) -> None:
         if recipe.blocks and recipe.blocks != model.depth:
             if not model.can_shorten or recipe.blocks > model.depth:
@@ -100,29 +166,43 @@ class _Session:
             recipe = replace(recipe, head="plain")
         self.source, self.splits, self.recipe, self.teacher = model, splits, recipe, teacher
         self.deadline, self.journal, self.team = deadline, journal, journal.team
-        self.labels = splits.train.classes
+        self.keeps_head = knows_classes(model, splits) and recipe.head in ("auto", model.head)
+        self.labels = model.contract.labels if self.keeps_head else splits.train.classes
+        self.to_serve, self.steps, self.batch_size = to_serve, 0, 0
         self.augmentation = AugmentationPolicy(recipe.augment, len(self.labels))
         contract = model.contract.changed(labels=self.labels, thresholds={}, priors=())
         self.train = Examples(splits.train, contract, journal.folder)
-        self.validation = Examples(splits.validation, contract, journal.folder)
+        self.all_validation = Examples(splits.validation, contract, journal.folder)
         self.seconds_each = self.train.seconds_each(model.module, self.team)
         share = 0.25 if recipe.unfreeze == "none" else 0.04
         count = journal.remember("validation", lambda: self._affordable(share, most=5000))
-        self.validation = self.validation.sample(count)
+        self.validation = self.all_validation.sample(count)
+        self.familiar = journal.remember("familiar", lambda: self._affordable(0.02, _FAMILIAR))
 
-    def run(self) -> Trained:
+    def run(self) -> tuple[Model, tuple[StageResult, ...]]:
+        """The best model on validation data, and every stage."""
         frozen = self.journal.remember("frozen", self._frozen_stage)
         probes = [Probe(**{**each, "tap": Tap(**each["tap"])}) for each in frozen["probes"]]
         probe = best_probe(probes, self.source.depth)
-        best = start = probe.installed(self.source, self.labels)
+        best = probe.installed(self.source, self.labels)
         # Under a head that has the images by heart, the encoder has no reason to learn.
-        latest = start if probe.learned else probe.forgotten().installed(self.source, self.labels)
+        latest = best if probe.learned else probe.forgotten().installed(self.source, self.labels)
         stages = [
             StageResult(f"frozen, {p.tap.head} head", p.tap.blocks, p.steps, p.seconds, p.accuracy)
             for p in probes
         ]
         kept, merit, pace = probes.index(probe), merit_of(probe.accuracy, probe.loss), 1.0
-        batch_size = self.journal.remember("batch size", lambda: self._batch_size(start))
+        if self.keeps_head:
+            logits = self.validation.logits(self.source.module, self.team)
+            own = calibrate(logits, self.validation.truth, self.train.truth)
+            stages.append(StageResult("its own head", self.source.depth, 0, 0.0, own.accuracy))
+            if own.accuracy > probe.accuracy - _CLEARLY_BETTER:
+                kept, merit = len(stages) - 1, merit_of(own.accuracy, own.loss)
+                best = latest = self.source
+        self.start = best
+        batch_size = self.batch_size = self.journal.remember(
+            "batch size", lambda: self._batch_size(best)
+        )
         for name in _STAGES[self.recipe.unfreeze]:
             model = latest.copy()
             run = self._unfreeze(name, model, batch_size, pace)
@@ -131,6 +211,7 @@ class _Session:
             score = max(run.scores, default=0.0)
             title = f"{name} blocks" + (f" ({run.stopped})" if run.stopped else "")
             stages.append(StageResult(title, model.depth, run.steps, run.seconds, round(score, 2)))
+            self.steps += run.steps
             lead = merit - 100 / len(self.labels)
             if lead > CLEAR_LEAD and score < merit - lead / 2:
                 pace *= _PACE_AFTER_RUIN
@@ -141,12 +222,15 @@ class _Session:
             if run.stopped:
                 break
         stages[kept] = replace(stages[kept], kept=True)
-        details = {
-            "steps": sum(stage.steps for stage in stages[len(probes) :]),
-            "batch_size": batch_size,
-            "augmentation": self.augmentation.record(),
-        }
-        return self._finished(start, best.copy(), tuple(stages), details)
+        self.latest = latest
+        return best.copy(), tuple(stages)
+
+    def out_of_fold(self) -> _HeldOut:
+        """Train through the last stage, choosing nothing, and answer the fold's images."""
+        best, _ = self.run()
+        module = (self.latest if self.steps else best).module
+        logits = self.all_validation.logits(module, self.team)
+        return _HeldOut(logits, self.all_validation.truth, self.splits.validation.groups)
 
     def _unfreeze(self, name: str, model: Model, batch_size: int, pace: float) -> Run | None:
         """Train `model` in place through one stage, unless there is no time or step for it."""
@@ -196,7 +280,8 @@ class _Session:
         count = self._affordable(
             0.5 if last else 0.2, most=20_000 if last else max(600, 30 * len(self.labels))
         )
-        taps = taps_to_try(self.source, recipe.head, fixed_depth=recipe.blocks is not None)
+        head = self.source.head if self.keeps_head else recipe.head
+        taps = taps_to_try(self.source, head, fixed_depth=self.keeps_head or bool(recipe.blocks))
         count = min(count, spare_bytes(self.journal.folder) // feature_bytes(self.source, taps))
         probes = run_probes(
             self.source,
@@ -233,47 +318,112 @@ class _Session:
             return steps, None
         each = self._pass_seconds(model)
         step = _STEP_COST * each * batch_size
-        # Two reviews and the calibration each read the validation images after the clock.
-        spare = self.deadline.left - 3.3 * each * len(self.validation) - 2 * step - 1
+        # Two reviews and the calibration read their images after the clock.
+        closing = (
+            len(self.all_validation) + self.familiar if self.to_serve else len(self.validation)
+        )
+        spare = (
+            self.deadline.left - 1.1 * each * (2 * len(self.validation) + closing) - 2 * step - 1
+        )
         seconds = spare if last else spare * _UPPER_SHARE
         return steps if seconds > 5 * step else 0, seconds
 
-    def _finished(
-        self, start: Model, model: Model, stages: tuple[StageResult, ...], details: dict[str, Any]
+    def finished(
+        self, model: Model, stages: tuple[StageResult, ...], folds: Sequence[_HeldOut]
     ) -> Trained:
-        truth = self.validation.truth
-        logits = self.validation.logits(model.module, self.team)
+        """Calibrate and score on all the validation images, and on those of the other folds."""
+        splits, recipe = self.splits, self.recipe
+        validation, groups = self.all_validation, splits.validation.groups
+        if not self.to_serve:
+            chosen = balanced_sample(validation.truth, len(self.validation))
+            validation, groups = self.validation, splits.validation.subset(chosen).groups
+        own, embeddings = read_examples(model, validation, self.team)
+        parts = [_HeldOut(own, validation.truth, groups), *folds]
+        logits, truth, objects = (np.concatenate(each) for each in zip(*parts, strict=True))
         calibration = calibrate(logits, truth, self.train.truth)
         calibration.fold_into(model)
-        probabilities = softmax(calibration.applied(logits))
-        contract = with_thresholds(model.contract, probabilities, truth, self.recipe.min_recall)
-        score = balanced_accuracy(truth, decide(probabilities, contract))
+        balanced = softmax(calibration.applied(logits))
+        contract = with_thresholds(self._contract(model), balanced, truth, recipe.min_recall)
+        estimate = Sample(truth, objects).accuracy(decide(balanced, contract) == truth)
 
+        attachments = having_seen(model, splits.seen)
+        attachments[SPLIT] = splits.record.model_dump_json().encode()
+        if self.to_serve:
+            chosen = balanced_sample(self.train.truth, self.familiar)
+            few = self.train.sample(self.familiar)
+            attachments[FAMILIARITY] = Familiarity.fit(
+                np.concatenate([embeddings, read_examples(model, few, self.team)[1]]),
+                np.array(
+                    [describe(part[i]) for part in (validation, few) for i in range(len(part))]
+                ),
+                [*splits.validation.groups, *splits.train.subset(chosen).groups],
+            ).to_bytes()
+        notes = []
+        if recipe.steps and recipe.unfreeze != "none" and self.steps < recipe.steps:
+            notes.append(
+                f"Training at {contract.size} ran {self.steps} of its {recipe.steps} steps: a "
+                "longer --time lets it finish."
+            )
+        augmentation: Any = self.augmentation.record()
         step = Step(
             action="train",
             new_grid=contract.grid,
             new_patch=contract.patch,
-            tensors=trained_fates(start, model, also=tuple(head_names(model))),
+            tensors=trained_fates(self.start, model, also=tuple(head_names(model))),
             details={
-                **details,
-                "seed": self.recipe.seed,
+                "steps": self.steps,
+                "batch_size": self.batch_size,
+                "augmentation": augmentation,
+                "seed": recipe.seed,
                 "images": len(self.train),
-                "validation_images": len(self.validation),
-                "validation_balanced_accuracy": score,
+                "validation_images": len(validation),
+                "validation_balanced_accuracy": estimate.value,
+                "folds": len(parts),
                 "temperature": calibration.temperature,
                 "teacher": self.teacher.history[0].source if self.teacher else None,
                 "stages": [asdict(stage) for stage in stages],
             },
         )
-        model = model.recorded(
-            step,
-            contract=contract,
-            head_trained=True,
-            attachments=having_seen(model, self.splits.seen),
-        )
+        model = model.recorded(step, contract=contract, head_trained=True, attachments=attachments)
         return Trained(
-            model, stages, score, calibration.loss, details["steps"], details["batch_size"]
+            model,
+            stages,
+            estimate.value,
+            calibration.loss,
+            self.steps,
+            self.batch_size,
+            estimate,
+            len(parts),
+            tuple(notes),
         )
+
+    def _contract(self, model: Model) -> Contract:
+        """With this data's priors, and the source's thresholds where no recall stands for them."""
+        every = np.concatenate([self.train.truth, self.all_validation.truth])
+        contract = model.contract.changed(priors=priors_of(every, len(self.labels)), thresholds={})
+        old, thresholds = self.source.contract, {}
+        for label in self.recipe.kept_thresholds if self.keeps_head else ():
+            index, threshold = self.labels.index(label), old.thresholds[label]
+            odds = threshold * float(prior_odds(contract)[index] / prior_odds(old)[index])
+            thresholds[label] = odds / (odds + 1 - threshold)
+        return contract.changed(thresholds=thresholds)
+
+
+def read_examples(model: Model, examples: Examples, team: Team) -> tuple[Floats, Floats]:
+    """Each image's logits and embedding."""
+    both = examples.logits(_LogitsAndEmbedding(model), team)
+    return both[:, : len(model.contract.labels)], both[:, len(model.contract.labels) :]
+
+
+class _LogitsAndEmbedding(nn.Module):
+    def __init__(self, model: Model) -> None:
+        super().__init__()
+        self.network, self._read = model.module, model.read
+
+    def forward(self, batch: Tensor) -> Tensor:
+        logits, embedding, _ = self._read(batch)
+        assert logits is not None, "a model in training has a head"
+        return torch.cat([logits.float(), embedding.float()], dim=1)
 
 
 def _takes_distillation_token(model: Model) -> bool:

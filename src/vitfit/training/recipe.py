@@ -26,6 +26,8 @@ class Recipe:
     batch_size: int | None = None
     min_recall: Mapping[str, float] = field(default_factory=dict)
     """In points, by class."""
+    kept_thresholds: tuple[str, ...] = ()
+    """Classes whose thresholds stay, as the source does not say which recall they were set for."""
     seed: int = 0
 
     def __post_init__(self) -> None:

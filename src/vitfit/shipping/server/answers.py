@@ -12,7 +12,10 @@ _VERSION = "The registry's version number, or for a single bundle the start of i
 class ImageAnswer(BaseModel):
     name: str = Field(description="The upload's file name.")
     label: str
-    index: int
+    index: int | None = Field(default=None, description="Absent for an unfamiliar frame.")
+    unfamiliar: bool | None = Field(
+        default=None, description="True for a frame unlike the training images, which has no class."
+    )
     confidence: float = Field(description="The probability of `label`.")
     probabilities: dict[str, float] | None = Field(
         default=None, description="With `heatmap`: the likeliest classes, in falling order."

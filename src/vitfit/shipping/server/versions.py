@@ -56,6 +56,7 @@ class _OneAtATime:
     def __init__(self, backend: Backend) -> None:
         self.contract = backend.contract
         self.name = backend.name
+        self.familiarity = backend.familiarity
         self._backend = backend
         self._lock = threading.Lock()
 

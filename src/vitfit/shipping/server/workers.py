@@ -15,8 +15,9 @@ from vitfit.errors import InputError
 from vitfit.images.headers import UnreadableImage
 from vitfit.images.preprocess import decode, frame, normalise
 from vitfit.runtime.backend import Backend
-from vitfit.runtime.decision import read_answer
+from vitfit.runtime.decision import UNFAMILIAR, read_answer
 from vitfit.runtime.heatmap import heat_picture
+from vitfit.runtime.pipeline import checked
 from vitfit.shipping.server.answers import ImageAnswer
 from vitfit.shipping.server.metrics import Metrics
 from vitfit.shipping.server.uploads import Upload
@@ -88,10 +89,11 @@ class Workers:
         content = upload.file.read()
         decoded = decode(content, contract)
         decoded_at = perf_counter()
-        batch = normalise(frame(decoded, contract)[None], contract)
+        pixels = frame(decoded, contract)[None]
+        batch = normalise(pixels, contract)
         resized_at = perf_counter()
         backend = version.crowded if self._images >= self._cores else version.alone
-        outputs = backend.run(batch)
+        outputs = checked(backend, pixels, backend.run(batch))
         seconds = self._metrics.seconds
         seconds["model"].observe(perf_counter() - resized_at)
         seconds["resize"].observe(resized_at - decoded_at)
@@ -101,14 +103,15 @@ class Workers:
         index, probabilities = read_answer(outputs, contract)
         answer = ImageAnswer(
             name=upload.name,
-            label=contract.labels[index],
+            label=UNFAMILIAR if index is None else contract.labels[index],
             index=index,
-            confidence=probabilities[index],
+            unfamiliar=index is None or None,
+            confidence=0 if index is None else probabilities[index],
         )
         if heatmap:
             likeliest = (-probabilities).argsort()[:_CLASSES_SHOWN]
             answer.probabilities = {contract.labels[i]: float(probabilities[i]) for i in likeliest}
-            answer.heatmap = _heat_url(backend, content, index)
+            answer.heatmap = _heat_url(backend, content, likeliest[0] if index is None else index)
         return answer
 
 

@@ -25,10 +25,12 @@ async function showModel() {
 
 function showAnswer(card, { version, predictions: [answer] }) {
   const ranked = Object.entries(answer.probabilities).sort((a, b) => b[1] - a[1]);
-  const byThreshold = ranked[0][1] > answer.confidence ? ", over this class's threshold" : "";
+  const byThreshold = ranked[0][1] > answer.confidence ? ", which is enough for this class" : "";
   card.querySelector(".label").textContent = answer.label;
-  card.querySelector(".detail").textContent =
-    `${percent(answer.confidence)} confidence${byThreshold} · version ${version}`;
+  const grounds = answer.unfamiliar
+    ? "Unlike the training images, so no class is given"
+    : `${percent(answer.confidence)} confidence${byThreshold}`;
+  card.querySelector(".detail").textContent = `${grounds} · version ${version}`;
   card.querySelector("img").src = answer.heatmap;
   card.querySelector("figure").hidden = false;
   for (const [label, probability] of ranked) {
