@@ -11,8 +11,6 @@ ChannelOrder = Literal["rgb", "bgr", "grey", "bands"]
 Positions = Literal["learned", "sincos", "relative", "rotary", "windows", "none"]
 Convention = Literal["timm", "transformers", "torchvision"]
 Resample = Literal["nearest", "box", "bilinear", "hamming", "bicubic", "lanczos"]
-SampleRange = tuple[float, float]
-"""The lowest and the highest value, as files store them."""
 
 
 class Record(BaseModel):
@@ -23,6 +21,25 @@ class Record(BaseModel):
     def changed(self, **fields: object) -> Self:
         """A copy with other values, checked like a new one."""
         return type(self)(**{**dict(self), **fields})
+
+
+class Scale(Record):
+    """The stored values that are black and white in files of over eight bits."""
+
+    black: float
+    white: float
+    stated_white: float | None = None
+    """The brightest value that the training files state. A file of another depth keeps its own."""
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if not self.black < self.white:
+            raise ValueError(f"white ({self.white}) must lie above black ({self.black})")
+        return self
+
+
+SampleRange = Scale | tuple[float, ...]
+"""A scale, or what some values span, starting with the lowest and the highest."""
 
 
 class Prefix(Record):
@@ -57,10 +74,8 @@ class Contract(Record):
     crop_fraction: float = 1.0
     """The share of the resized image's side that the `center` policy keeps."""
     resample: Resample = "bicubic"
-    sample_range: SampleRange | None = None
-    """From format 1: what its training images of over eight bits span, zero included."""
-    sample_scale: SampleRange | None = None
-    """The values that are black and white in files of over eight bits."""
+    sample_range: Scale | tuple[float, float] | None = None
+    """Format 1 holds a pair: what its training images of over eight bits span, zero included."""
     labels: tuple[str, ...] = ()
     thresholds: dict[str, float] = {}
     """A class here is the answer whenever its probability reaches its threshold."""

@@ -16,7 +16,6 @@ from vitfit.geometry import Size
 from vitfit.images.decode import open_picture
 from vitfit.images.headers import camera_name, open_header, read_size
 from vitfit.images.preprocess import load_pixels, normalise
-from vitfit.images.samples import shared_range
 
 UNDO = {2: 0, 3: 3, 4: 1, 5: 5, 6: 2, 7: 6, 8: 4}
 """EXIF orientation -> the Pillow transposition that a camera's stored picture has undergone."""
@@ -117,11 +116,6 @@ def test_a_dark_picture_saved_at_sixteen_bits_is_the_same_picture():
     dark = np.asarray(scene(0)) // 20
     assert (seen(imagecodecs.png_encode(dark.astype(np.uint16) * 257)) == dark).all()
     assert (seen(tiff(dark.astype(np.float32), photometric="rgb")) == dark).all()
-
-
-def test_a_few_stray_files_do_not_set_the_range():
-    assert shared_range([(0, 900)] * 20 + [(0, 4000)] * 79 + [(-5, 65000)]) == (0, 4000)
-    assert shared_range([]) is None
 
 
 def test_no_data_does_not_set_the_scale():

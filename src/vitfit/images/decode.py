@@ -48,7 +48,7 @@ class Decoded:
     """The size of that part at the file's own resolution."""
     profile: bytes | None
     open_range: SampleRange | None = None
-    """What the file's values span, if it leaves open which value is white."""
+    """What the file's values span, if it has over eight bits and no scale was known."""
 
     def resized(self, size: Size, resample: Image.Resampling) -> list[Image.Image]:
         """The layers in L or RGB. Colours are converted last, when the pixels are fewest."""
@@ -92,12 +92,12 @@ def open_picture(source: Source, at_least: Size | None = None) -> Image.Image:
 def read_picture(
     header: Header, at_least: Size | None, known: SampleRange | None = None
 ) -> Decoded:
-    """`known` is the range of other files of its kind, for one of over eight bits."""
+    """`known` is the scale of other files of its kind, for one of over eight bits."""
     image, reduction = header.pixels, 1.0
     if not isinstance(image, Image.Image) or image.mode.startswith(("I", "F")):
         samples = _samples(header)
         decoded = _upright((opaque(samples.picture(known)),), header, header.profile)
-        return replace(decoded, open_range=samples.open_range)
+        return decoded if known else replace(decoded, open_range=samples.open_range)
     if at_least:
         turned = header.size != header.stored
         if draft := image.draft(None, at_least if turned else at_least[::-1]):

@@ -5,25 +5,38 @@ import os
 import stat
 import struct
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, TYPE_CHECKING
+from typing import IO
 
-from PIL import Image, UnidentifiedImageError
+from PIL import Image, ImageFile, UnidentifiedImageError
 
 from vitfit.errors import InputError
 from vitfit.geometry import Size
+from vitfit.images.metadata import (
+    MAX_DECODED_BYTES,
+    MAX_FILE_BYTES,
+    MAX_PIXELS,
+    Header,
+    Refusal,
+    camera_name,
+)
 
-if TYPE_CHECKING:
-    from vitfit.images.samples import Samples
+__all__ = [
+    "MAX_DECODED_BYTES",
+    "MAX_FILE_BYTES",
+    "MAX_PIXELS",
+    "Header",
+    "Refusal",
+    "Source",
+    "UnreadableImage",
+    "camera_name",
+    "open_header",
+    "read_size",
+]
 
 Source = str | Path | bytes
-
-MAX_PIXELS = 250_000_000
-MAX_FILE_BYTES = 1_000_000_000
-MAX_DECODED_BYTES = 2_000_000_000
 
 # Pillow knows more, some of which it hands to outside programs. Its built-in five come first.
 _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "PPM", "WEBP", "AVIF", "JPEG2000", "TIFF")
@@ -39,27 +52,6 @@ class UnreadableImage(InputError):
     def __init__(self, source: Source, cause: str) -> None:
         super().__init__(f"{'the image' if isinstance(source, bytes) else source}: {cause}")
         self.cause = cause
-
-
-class Refusal(Exception):
-    """Why the file that is open cannot be used. `open_header` adds its name."""
-
-
-@dataclass(frozen=True)
-class Header:
-    stored: Size
-    """The size before `orientation` is applied."""
-    orientation: int
-    camera: str
-    bands: int
-    """Colour or measurement bands, without alpha."""
-    profile: bytes | None
-    pixels: "Image.Image | Callable[[], Samples]"
-    """Not yet decoded: an image, or a reader of data that Pillow would clip or not open."""
-
-    @property
-    def size(self) -> Size:
-        return Size(*self.stored[::-1]) if self.orientation in (5, 6, 7, 8) else self.stored
 
 
 def read_size(source: Source) -> Size:
@@ -83,13 +75,6 @@ def open_header(source: Source) -> Iterator[Header]:
             yield header
     except Exception as error:  # Decoders report damage through every kind of exception.
         raise UnreadableImage(source, _cause(error)) from error
-
-
-def camera_name(make: object, model: object) -> str:
-    """Make and model, without the make twice where the model already starts with it."""
-    make, model = (" ".join(str(part or "").replace("\0", " ").split()) for part in (make, model))
-    repeated = model.casefold().startswith(make.casefold().partition(" ")[0])
-    return model if repeated else f"{make} {model}".strip()
 
 
 def _cause(error: Exception) -> str:
@@ -156,11 +141,11 @@ def _read_header(file: IO[bytes]) -> Header:
             return header
     image = _open_image(file, heif=magic[4:8] == b"ftyp" and b"avi" not in magic)
     exif = _exif(image)
-    pixels: Image.Image | Callable[[], Samples] = image
-    if image.format == "PNG" and magic[24] == 16:
-        from vitfit.images.samples import png_reader
+    reader = None
+    if image.format in ("PPM", "JPEG2000") or (image.format == "PNG" and magic[24] == 16):
+        from vitfit.images.deep_formats import deep_reader
 
-        pixels = png_reader(file)
+        reader = deep_reader(file, image)
     return Header(
         stored=Size(image.height, image.width),
         # Pillow turns a TIFF upright by itself.
@@ -168,7 +153,7 @@ def _read_header(file: IO[bytes]) -> Header:
         camera=camera_name(exif.get(_MAKE), exif.get(_MODEL)),
         bands=1 if Image.getmodebase(image.mode) == "L" else 3,
         profile=image.info.get("icc_profile"),
-        pixels=pixels,
+        pixels=reader or image,
     )
 
 
@@ -180,7 +165,7 @@ def _exif(image: Image.Image) -> Image.Exif:
         return Image.Exif()  # Viewers show such a picture as it is stored.
 
 
-def _open_image(file: IO[bytes], *, heif: bool) -> Image.Image:
+def _open_image(file: IO[bytes], *, heif: bool) -> ImageFile.ImageFile:
     # Pillow's limit is one setting for the whole process, and lies below a large phone photo.
     if (Image.MAX_IMAGE_PIXELS or MAX_PIXELS) < MAX_PIXELS:
         Image.MAX_IMAGE_PIXELS = MAX_PIXELS

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from tifffile import EXTRASAMPLE, PHOTOMETRIC, TiffFile, TiffPage
 
 from vitfit.geometry import Size
-from vitfit.images.headers import MAX_DECODED_BYTES, Header, Refusal, camera_name
+from vitfit.images.metadata import Header, Refusal, camera_name, check_decoded_bytes
 from vitfit.images.samples import Alpha, Samples
 
 _PLAIN = (PHOTOMETRIC.MINISBLACK, PHOTOMETRIC.MINISWHITE, PHOTOMETRIC.RGB)
@@ -35,10 +35,7 @@ def read_tiff_header(file: IO[bytes]) -> Header | None:
     series = tiff.series[0]
     paged = "S" not in page.axes and series.ndim == 3 and series.axes[0] in "CQ"
     stored = series if paged else page
-    if stored.nbytes > MAX_DECODED_BYTES:
-        raise Refusal(
-            f"over the limit of {MAX_DECODED_BYTES // 10**6} MB once decoded: scale it down"
-        )
+    check_decoded_bytes(stored.nbytes)
     shape = stored.shape if stored.ndim == 3 else (*stored.shape, 1)
     band_axis = int(np.argmin(shape)) if paged else 0 if page.axes[0] == "S" else 2
     height, width = (side for axis, side in enumerate(shape) if axis != band_axis)

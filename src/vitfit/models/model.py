@@ -16,6 +16,7 @@ from vitfit import bundle
 from vitfit.bundle import Bundle, Fate, HeadKind, Manifest, Step
 from vitfit.contract import Contract, SampleRange
 from vitfit.errors import InputError
+from vitfit.images.scale import scale_to_use
 from vitfit.models import surgery
 from vitfit.models.architecture import Architecture, Tensors
 from vitfit.models.assembly import assemble, flat_tensors, structure_of
@@ -193,8 +194,12 @@ class Model:
         return surgery.with_head(self, kind, labels)
 
     def on_scale(self, sample_range: SampleRange | None) -> "Model":
-        """The model reading deep images on the scale of that range. None keeps its own."""
-        contract = self.contract.changed(sample_range=sample_range or self.contract.sample_range)
+        """The model reading deep images on that scale.
+
+        It keeps its own if none is given, or if its own suits the set that the other was fitted to.
+        """
+        scale = scale_to_use(self.contract.sample_range, sample_range)
+        contract = self.contract.changed(sample_range=scale)
         return replace(self, contract=contract).copy()
 
     def shortened(self, blocks: int) -> "Model":
