@@ -2,7 +2,6 @@
 
 import math
 import re
-from collections import Counter
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,8 +10,8 @@ import numpy as np
 from vitfit.errors import InputError
 from vitfit.images.dataset import Dataset
 from vitfit.images.decode import Box, open_picture
-from vitfit.images.files import images_under
 from vitfit.images.headers import read_size
+from vitfit.images.masks import masks_in, paired
 
 _CORNER_COLUMNS = (
     ("x0", "y0", "x1", "y1"),
@@ -69,31 +68,19 @@ def _from_corners(cells: tuple[str, ...], dataset: Dataset, index: int) -> Defec
 
 
 def _masks(dataset: Dataset) -> list[Path | None]:
-    """Named in a column, or found by the image's stem in a `masks` folder beside the table."""
-    root = dataset.source.parent
+    """Named in a column, or found by the image's stem in a folder of masks beside the table."""
+    root = dataset.source if dataset.source.is_dir() else dataset.source.parent
     for name in _MASK_COLUMNS:
         # A column of that name may also say whether somebody wears one.
         if any("." in cell for cell in dataset.columns.get(name, ())):
             return [
                 root / cell.replace("\\", "/") if cell else None for cell in dataset.columns[name]
             ]
-    folder = root / "masks"
-    if dataset.source.is_dir() or not folder.is_dir():
-        return [None] * len(dataset)
-    return _paired([folder / name for name in images_under(folder)], dataset)
-
-
-def _paired(masks: list[Path], dataset: Dataset) -> list[Path | None]:
-    """Class folders often number their files alike, and then a stem alone names no mask."""
-    placed = {(mask.parent.name, mask.stem.removesuffix("_mask")): mask for mask in masks}
-    of_masks = Counter(stem for _, stem in placed)
-    of_images = Counter(path.stem for path in set(dataset.paths))
-    sole = {
-        stem: mask for (_, stem), mask in placed.items() if of_masks[stem] == of_images[stem] == 1
-    }
-    return [
-        placed.get((path.parent.name, path.stem), sole.get(path.stem)) for path in dataset.paths
-    ]
+    masks = [] if root == dataset.source else masks_in(root)
+    images = [path.as_posix() for path in dataset.paths]
+    if not masks or not {root / mask for mask in masks}.isdisjoint(dataset.paths):
+        return [None] * len(dataset)  # A folder whose files the table labels is a class.
+    return [root / mask if mask else None for mask in paired(images, masks)]
 
 
 def _from_mask(mask: Path, image: Path) -> Defect | None:

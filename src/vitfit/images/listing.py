@@ -9,6 +9,7 @@ from vitfit.images.dataset import Dataset, dataset_of
 from vitfit.images.files import find_images
 from vitfit.images.groups import group_key, object_column
 from vitfit.images.layouts import TABLE_SUFFIXES, read_checked_table, table_in
+from vitfit.images.masks import without_masks
 from vitfit.images.tables import tidy
 from vitfit.progress import log
 
@@ -29,12 +30,20 @@ def list_images(
         raise InputError(f"{tables[0]} is a table: give it alone, or list the other images in it")
     if tables:
         return _from_table(tables[0], group=group, no_group=no_group)
-    files = find_images(paths)
+    files = [file for path in paths for file in _images_at(path)] or find_images(paths)
     if group is not None:
         raise InputError(f"{paths[0]} has no column {group!r} for --group: list it in a table")
     folders = tuple(tidy(file.parent.name) for file in files)
     labels = folders if set(folders) <= set(classes) else ("",) * len(files)
     return Dataset(paths[0], files, labels, _each_its_own(files), {})
+
+
+def _images_at(path: Path) -> list[Path]:
+    files = find_images(path)
+    if not path.is_dir():
+        return files
+    names, _ = without_masks(path, [file.relative_to(path).as_posix() for file in files])
+    return [path / name for name in names]
 
 
 def _table_at(path: Path) -> Path | None:
