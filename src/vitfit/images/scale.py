@@ -91,7 +91,7 @@ def shared_range(ranges: Sequence[SampleRange]) -> FittedScale | None:
     span, alike = high - low, (low <= medians) & (medians <= high)
     white = stated or least_depth(0, high, floats=high <= 1).white
     # Small numbers are as likely to be degrees or metres as tones, so they must fill more.
-    fills = span >= white / (2 if white <= 255 else 5) and low >= 0
+    fills = span >= white / (2 if white <= 255 else 5) and 0 <= low <= 2 * span
     hides_spots = high + _HEADROOM * span > white and (highs[alike] > white).any()
     if fills and not hides_spots:
         scale = Scale(black=0, white=white)
