@@ -145,8 +145,9 @@ def test_a_large_fall_in_a_slice_too_small_to_fail_is_no_pass(tmp_path, new, old
     assert result.outcome == "not enough evidence"
 
 
-def test_what_could_not_be_judged_is_named_and_never_green(cli, new, old, better):
-    done = cli("gate", new, "--against", old, "--data", better, "--group", "item", "--json")
+def test_what_could_not_be_judged_is_named_and_never_green(cli, new, old, tmp_path):
+    data = write_test(tmp_path, middle_errs=range(0, 96, 3))
+    done = cli("gate", new, "--against", old, "--data", data, "--group", "item", "--json")
     found = {rule["name"]: rule["outcome"] for rule in done.json["rules"]}
     assert done.status == 0 and found["leaks"] == found["classes and slices"] == "unjudged"
 
