@@ -2,14 +2,18 @@ import errno
 import os
 import shutil
 import stat
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from threading import Barrier
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
-from vitfit import InputError, staging
+from vitfit import InputError, staging, stamps
 from vitfit.staging import check_destination, staged
 
-MARKER = "marker"
+MARKER = "marker.txt"
 
 
 def write(destination, text, *, overwrite=False):
@@ -18,7 +22,7 @@ def write(destination, text, *, overwrite=False):
 
 
 def content(destination):
-    return (destination / MARKER).read_text()
+    return (destination / MARKER).read_text().strip()
 
 
 def names(folder):
@@ -67,10 +71,10 @@ def test_an_empty_folder_is_free(tmp_path, any_system):
 
 def test_a_file_is_staged_like_a_folder(tmp_path, any_system):
     for text in ("old", "new"):
-        with staged(tmp_path / "a" / "file", overwrite=text == "new") as path:
+        with staged(tmp_path / "a" / "file.txt", overwrite=text == "new") as path:
             path.write_text(text)
-        assert (tmp_path / "a" / "file").read_text() == text
-    assert names(tmp_path / "a") == ["file"]
+        assert (tmp_path / "a" / "file.txt").read_text().strip() == text
+    assert names(tmp_path / "a") == ["file.txt"]
 
 
 def test_someone_elses_folder_is_never_replaced(tmp_path):
@@ -155,17 +159,51 @@ def test_a_kill_between_two_renames_is_undone_by_the_next_writer(tmp_path, on_se
     assert (content(killed / "out"), names(killed)) == ("old", ["out"])
 
 
-def test_a_second_writer_leaves_work_in_progress_alone(tmp_path, any_system):
+def test_a_second_writer_is_refused_and_leaves_work_in_progress_alone(tmp_path, any_system):
     with staged(tmp_path / "out", overwrite=True, marker=MARKER) as folder:
         (folder / MARKER).write_text("slow")
-        write(tmp_path / "out", "quick")
+        with staging.one_run(), pytest.raises(InputError, match="another run"):
+            write(tmp_path / "out", "quick")
     assert (content(tmp_path / "out"), names(tmp_path)) == ("slow", ["out"])
 
 
+def test_of_writers_that_start_together_never_two_go_on(tmp_path):
+    start, tried = Barrier(4), Barrier(4)
+
+    def attempt(_):
+        start.wait()
+        try:
+            with staging.claimed(tmp_path / "out"):
+                tried.wait()
+        except InputError:
+            tried.wait()
+            return False
+        return True
+
+    with ThreadPoolExecutor(4) as pool:
+        assert sum(pool.map(attempt, range(4))) <= 1
+    assert names(tmp_path) == []
+
+
+@given(
+    content=st.binary(max_size=300), place=st.integers(0), suffix=st.sampled_from(["png", "svg"])
+)
+def test_a_stamp_holds_until_any_byte_changes(tmp_path_factory, content, place, suffix):
+    file = tmp_path_factory.getbasetemp() / f"stamped.{suffix}"
+    file.write_bytes(b"head of the file" + content)
+    assert not stamps.is_stamped(file)
+    stamps.stamp(file)
+    assert stamps.is_stamped(file)
+    changed = bytearray(file.read_bytes())
+    changed[place % len(changed)] ^= 1
+    file.write_bytes(changed)
+    assert not stamps.is_stamped(file)
+
+
 def test_the_loser_of_a_race_replaces_nothing(tmp_path, any_system):
+    write(tmp_path / "out", "winner")
     with staging.workplace(tmp_path / "out") as folder:
         folder.mkdir()
-        write(tmp_path / "out", "winner")
         with pytest.raises(InputError, match="exists"):
             staging.publish(folder, tmp_path / "out", overwrite=False)
     assert content(tmp_path / "out") == "winner"

@@ -6,7 +6,7 @@ import re
 import shutil
 from collections.abc import Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
@@ -14,7 +14,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field, JsonValue, StringConstraints
 
-from vitfit import staging
+from vitfit import staging, stamps
 from vitfit.contract import Contract, Record
 from vitfit.errors import InputError
 from vitfit.geometry import Grid, Size
@@ -27,9 +27,15 @@ GRAPH = "model.onnx"
 VERDICTS = "verdicts"
 REPORTS = ("report.html", "report.json")
 REPORT_CHECKSUMS = "report.sha256"
+RECONSTRUCTIONS = "reconstructions.png"
 
 # The manifest's last member is the checksum of all the bytes before that member.
 _SIGNED = re.compile(rb'(.*),\n "checksum": "([0-9a-f]{64})"\n}\n', re.DOTALL)
+_USUAL_FILES = re.compile(
+    r"model\.(safetensors|onnx)|config\.json|fixed_image\w*\.json|trained_on\.npz"
+)
+_VERDICT = re.compile(r"\d{8}T\d{6}\.\d{6}Z\.(json|md)")
+_VERDICT_SUMMARY = re.compile(rb"### vitfit gate.*\n(([|#-].*)?\r?\n)*")
 
 Fate = Literal["copied", "resampled", "adapted", "initialised", "trained", "dropped"]
 HeadKind = Literal["none", "plain", "patch"]
@@ -143,22 +149,22 @@ def check_can_predict(name: str | Path, head: HeadKind, head_trained: bool) -> N
 
 
 def check_destination(
-    destination: str | Path, *, overwrite: bool, inputs: Iterable[str | Path | None] = ()
+    destination: str | Path, *, overwrite: bool, inputs: staging.Inputs = ()
 ) -> None:
-    """Refuse, before any long work, a place where a bundle may not be written."""
-    target = Path(destination).resolve()
-    for given in map(Path, filter(None, inputs)):
-        if given.exists() and given.resolve().is_relative_to(target):
-            raise InputError(f"{destination} holds the input {given}: choose another output")
-    staging.check_destination(Path(destination), overwrite=overwrite, marker=MANIFEST)
+    """Refuse, before any long work, a place where a bundle may not be written, or reserve it."""
+    staging.reserve(
+        Path(destination), overwrite=overwrite, marker=MANIFEST, written=_written, inputs=inputs
+    )
 
 
 @contextmanager
 def staged_bundle(destination: str | Path, *, overwrite: bool) -> Iterator[Path]:
     """Yield an empty folder that becomes `destination` when the block succeeds."""
-    with staging.staged(Path(destination), overwrite=overwrite, marker=MANIFEST) as folder:
+    with staging.staged(
+        Path(destination), overwrite=overwrite, marker=MANIFEST, written=_written
+    ) as folder:
         yield folder
-        if lines := _report_checksums(folder):
+        if lines := _report_checksums(folder, (*REPORTS, RECONSTRUCTIONS)):
             (folder / REPORT_CHECKSUMS).write_bytes(b"".join(lines))
 
 
@@ -190,6 +196,50 @@ def copy_bundle(bundle: Bundle, folder: Path) -> Bundle:
     if copy.digest != bundle.digest:
         raise InputError(f"{bundle.path} changed while it was being copied: try again")
     return copy
+
+
+def _written(manifest: Path, files: list[Path]) -> set[Path]:
+    """The files that vitfit put in a bundle and in those nested in it, less any that were edited.
+
+    A damaged file is still vitfit's. One that differs but is still JSON counts as edited.
+    """
+    folder, document = manifest.parent, _json_object(manifest) or {}
+    checksums = document.get("checksums")
+    # Format 1 has no stamps on its verdicts, and no checksum of its reconstructions.
+    strict = document.get("format_version", 1) != 1
+    if not isinstance(checksums, dict):
+        checksums = {file.name: None for file in files if _USUAL_FILES.fullmatch(file.name)}
+    reports = (
+        (folder / REPORT_CHECKSUMS).read_bytes() if folder / REPORT_CHECKSUMS in files else b""
+    )
+
+    def is_ours(file: Path) -> bool:
+        name = file.name
+        if file.parent == folder / VERDICTS and file.suffix == ".md":
+            return bool(_VERDICT.fullmatch(name) and _VERDICT_SUMMARY.fullmatch(file.read_bytes()))
+        if file.parent == folder / VERDICTS:
+            unstamped = not (strict and _json_object(file))
+            return stamps.is_stamped(file) or bool(_VERDICT.fullmatch(name) and unstamped)
+        if file.parent != folder:
+            return False
+        if name in checksums:
+            return not _json_object(file) or checksums[name] in (None, checksum(file))
+        if name in REPORTS or (name == RECONSTRUCTIONS and strict):
+            return _report_checksums(folder, [name])[0] in reports
+        return name in (MANIFEST, REPORT_CHECKSUMS, RECONSTRUCTIONS)
+
+    ours = set(filter(is_ours, files))
+    for nested in (folder / "baseline" / MANIFEST, *folder.glob(f"alternatives/*/{MANIFEST}")):
+        if nested in files:
+            ours |= _written(nested, [each for each in files if nested.parent in each.parents])
+    return ours
+
+
+def _json_object(file: Path) -> dict[str, JsonValue] | None:
+    with suppress(ValueError, RecursionError):
+        if file.suffix == ".json" and isinstance(document := json.loads(file.read_bytes()), dict):
+            return document
+    return None
 
 
 def _parse_manifest(content: bytes, path: Path) -> Manifest:
@@ -227,9 +277,9 @@ def _check_reports(folder: Path) -> None:
             )
 
 
-def _report_checksums(folder: Path) -> list[bytes]:
+def _report_checksums(folder: Path, names: Iterable[str] = REPORTS) -> list[bytes]:
     """A line for each report file that is there, as `sha256sum` prints it."""
-    reports = [folder / name for name in REPORTS if (folder / name).is_file()]
+    reports = [folder / name for name in names if (folder / name).is_file()]
     return [f"{checksum(file)}  {file.name}\n".encode() for file in reports]
 
 

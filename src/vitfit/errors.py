@@ -29,7 +29,7 @@ def shortage(error: BaseException | None) -> str | None:
         words = "" if isinstance(error, InputError | OSError) else str(error)
         code = error.errno if isinstance(error, OSError) else None
         if code in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG) or _NO_ROOM.search(words):
-            return "the disk is full: free some space, and run the command again"
+            return "the disk is full: free some space"
         if isinstance(error, MemoryError) or code == errno.ENOMEM or _NO_MEMORY.search(words):
             return "there is not enough memory: free some, or use a smaller size, batch or model"
         error = error.__cause__ or error.__context__

@@ -13,6 +13,7 @@ from typing import Annotated, Any, NoReturn
 import typer
 from typer.core import TyperCommand, TyperGroup, TyperOption
 
+from vitfit import staging
 from vitfit.errors import InputError, RegistryError, shortage
 
 BAD_INPUT, FAILED, PIPE_CLOSED = 2, 3, 141
@@ -123,7 +124,8 @@ def _main(
 def run(arguments: list[str] | None = None) -> None:
     """Run one command, and exit with its status."""
     try:
-        app(arguments, prog_name="vitfit")
+        with staging.one_run():
+            app(arguments, prog_name="vitfit")
     except (SystemExit, KeyboardInterrupt):
         raise
     except BaseException as error:  # A panic in a Rust library is no Exception.
@@ -135,6 +137,9 @@ def _report(error: BaseException) -> NoReturn:
 
     if os.environ.get("VITFIT_TRACEBACK"):
         traceback.print_exception(error)
+    if shortage(error):  # A temporary file fails once more as it is closed, with a traceback.
+        report = sys.unraisablehook
+        sys.unraisablehook = lambda late: shortage(late.exc_value) or report(late)
     status, message = _diagnosis(error)
     lines = map(printable, message.splitlines())
     with suppress(OSError):
@@ -144,8 +149,7 @@ def _report(error: BaseException) -> NoReturn:
 
 def _diagnosis(error: BaseException) -> tuple[int, str]:
     if message := shortage(error):
-        file = getattr(error, "filename", None)
-        return FAILED, f"cannot write {file}, as {message}" if file else message
+        return FAILED, f"{message} ({error})" if isinstance(error, OSError) else message
     if isinstance(error, RegistryError):
         return FAILED, str(error)
     if isinstance(error, OSError) and error.errno in _SYSTEM_FAULTS:

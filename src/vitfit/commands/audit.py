@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
+from vitfit import staging
 from vitfit.commands.backends import open_backend
 from vitfit.commands.checks import check_any_exists
 from vitfit.errors import InputError
@@ -20,11 +21,11 @@ from vitfit.progress import log, track
 from vitfit.runtime.backend import Backend, Device
 from vitfit.runtime.decision import decide, softmax
 from vitfit.runtime.pipeline import run_files
-from vitfit.staging import check_destination, staged
 
 _SHEET_ROWS = 8
 
 
+@staging.one_run()
 def audit(
     model: str | Path,
     *,
@@ -42,11 +43,11 @@ def audit(
 
     Each side is files and folders, or a table. `output` is a JPEG or PNG file of examples.
     """
+    sides = [[side] if isinstance(side, str | Path) else [*side] for side in (reference, images)]
     if output is not None:
         if Path(output).suffix.lower() not in (".jpg", ".jpeg", ".png"):
             raise InputError(f"{output} is to hold a picture of examples: end it in .jpg or .png")
-        check_destination(Path(output), overwrite=overwrite)
-    sides = [[side] if isinstance(side, str | Path) else [*side] for side in (reference, images)]
+        staging.reserve(Path(output), overwrite=overwrite, inputs=[model, *sides[0], *sides[1]])
     for places in sides:
         check_any_exists(places)
     backend = open_backend(model, device=device)
@@ -54,12 +55,14 @@ def audit(
         list_images(places, backend.contract.labels, group=group, no_group=no_group)
         for places in sides
     )
+    if output is not None:  # A folder or a table may list an earlier picture of examples.
+        staging.reserve(Path(output), overwrite=overwrite, inputs=[*old.paths, *new.paths])
     old_survey, new_survey = survey_each([old.paths, new.paths])
     wanted = wanted_columns(new, automatic_columns(new_survey), slice or ())
     columns = wanted | _telling(_origins(old, old_survey), _origins(new, new_survey))
     result = find_drift(observe(backend, old), observe(backend, new), columns, seed)
     if output is not None:
-        with staged(Path(output), overwrite=overwrite) as file:
+        with staging.staged(Path(output), overwrite=overwrite) as file:
             contact_sheet(_example_rows(result)).save(file)
     return result
 

@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
+from vitfit import staging
 from vitfit.commands.model_shape import read_shape
 from vitfit.costing.arithmetic import VIT_BASE, work
 from vitfit.errors import InputError
@@ -33,6 +34,7 @@ class Cost:
     """Each count, and the latency, over that of the first size."""
 
 
+@staging.one_run()
 def cost(
     model: str | Path | None = None,
     *,

@@ -14,6 +14,7 @@ NOTE = "These receipts, their defects and their cameras are all drawn. None is a
 _MARKER = "DRAWN.txt"
 
 
+@staging.one_run()
 def demo(
     output: str | Path = "vitfit-demo",
     *,
@@ -26,7 +27,9 @@ def demo(
     """Draw receipts into OUTPUT/receipts, and fit a model to them in OUTPUT/model."""
     receipts, fitted = Path(output) / "receipts", Path(output) / "model"
     units.seconds(time)
-    bundle.check_destination(fitted, overwrite=overwrite)
+    with staging.one_run():  # The fit reserves it for itself.
+        bundle.check_destination(fitted, overwrite=overwrite, inputs=[model])
+    staging.reserve(receipts, overwrite=True, marker=_MARKER)
     from vitfit.models.loading import load_model
 
     load_model(model)  # A slow download should not use up the fit's time.

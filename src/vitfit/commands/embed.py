@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
+from vitfit import staging
 from vitfit.commands.checks import check_any_exists, check_model
 from vitfit.contract import Crop
 from vitfit.costing.tiling import Tiling
@@ -31,6 +32,7 @@ class Embedding:
     """Why each file that was left out could not be read."""
 
 
+@staging.one_run()
 def embed(
     model: str | Path,
     images: str | Path | Sequence[str | Path],
@@ -53,7 +55,7 @@ def embed(
     kind = vectors or ("patches" if detail == "high" or pool > 1 else "class")
     _check_options(kind, detail, pool, tile)
     output = Path(output)
-    check_vector_file(output, overwrite=overwrite)
+    check_vector_file(output, overwrite=overwrite, inputs=[model])
     check_model(model, size)
     found = find_images(images)
     check_any_exists(found)

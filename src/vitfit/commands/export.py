@@ -29,6 +29,7 @@ class Export:
     """The names of an ONNX graph's outputs."""
 
 
+@staging.one_run()
 def export(
     model: str | Path,
     output: str | Path,
@@ -52,9 +53,9 @@ def export(
     if layers and to != "onnx":
         raise InputError(f"--layers is for --to onnx: {to} gives feature maps by itself")
     marker = None if to == "onnx" and output.suffix == ".onnx" else CONTRACT_FILE
-    staging.check_destination(output, overwrite=overwrite, marker=marker)
     if bundle.is_bundle(output.parent) and output.name == bundle.GRAPH:
         raise InputError(f"{output} would be part of a bundle: choose another output")
+    staging.reserve(output, overwrite=overwrite, marker=marker, inputs=[model])
     loaded = load(
         model, arch=arch, from_size=from_size, mean=mean, std=std, from_labels=from_labels
     )

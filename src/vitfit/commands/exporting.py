@@ -6,7 +6,7 @@ from pathlib import Path
 import onnx
 from torch import Tensor, nn
 
-from vitfit import bundle
+from vitfit import bundle, stamps
 from vitfit.adaptation.channels import with_channels
 from vitfit.compression.onnx_export import export_graph, float_graph
 from vitfit.contract import Contract
@@ -76,5 +76,7 @@ def _outputs_of(graph: bytes, contract: Contract) -> tuple[str, ...]:
 def _with_contract(graph: bytes, contract: Contract) -> bytes:
     proto = onnx.load_from_string(graph)
     proto.metadata_props.add(key="contract", value=contract.model_dump_json())
-    content: bytes = proto.SerializeToString()
+    # A protobuf's fields may come in any order, so the stamp's room can be the last of them.
+    room = onnx.ModelProto(doc_string=stamps.BLANK.decode())
+    content: bytes = proto.SerializeToString() + room.SerializeToString()
     return content

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import get_args
 
-from vitfit import bundle
+from vitfit import bundle, staging
 from vitfit.commands.checks import check_model
 from vitfit.contract import Crop
 from vitfit.deadline import Deadline
@@ -19,7 +19,6 @@ from vitfit.progress import log
 from vitfit.runtime.backend import Device
 from vitfit.training.recipe import DEFAULT_TIME, Method, Recipe
 
-RECONSTRUCTIONS = "reconstructions.png"
 _FEWEST_IMAGES = 8
 _WRITING_SECONDS = 5
 
@@ -36,6 +35,7 @@ class PretrainResult:
     reconstructions: Path | None
 
 
+@staging.one_run()
 def pretrain(
     model: str | Path,
     images: str | Path | Iterable[str | Path],
@@ -59,8 +59,8 @@ def pretrain(
     recipe = Recipe(steps=steps, batch_size=batch_size, seed=seed)
     wanted = None if size is None else parse_size(size)
     check_model(model, wanted)
-    bundle.check_destination(output, overwrite=overwrite)
     paths = find_images(images)
+    bundle.check_destination(output, overwrite=overwrite, inputs=[model, *paths])
     if len(paths) < _FEWEST_IMAGES:
         raise InputError(f"{len(paths)} images are too few to pretrain on: give some hundreds")
     found = survey(paths)
@@ -70,7 +70,7 @@ def pretrain(
     # Bad input has been refused by now, without the wait for torch.
     from vitfit.adaptation.resize import resize
     from vitfit.models.loading import load_model
-    from vitfit.training.journal import open_journal
+    from vitfit.training.journal import model_digest, open_journal
     from vitfit.training.pretraining import adapt_to_images
     from vitfit.training.record import having_seen
     from vitfit.training.team import Team
@@ -79,7 +79,8 @@ def pretrain(
     wanted = wanted or source.contract.size
     framed = resize(source, wanted, crop=crop or crop_to_learn_with(source.contract, found.sizes))
     framed = framed.on_scale(shared_range(found.ranges))
-    identity = (str(model), [*map(str, paths)], method, framed.contract, recipe)
+    contents = found.fingerprints.records["digest"].tolist()
+    identity = (model_digest(source), contents, method, framed.contract, recipe)
     with open_journal(Path(output), identity, team, resume=resume, overwrite=overwrite) as journal:
         result = adapt_to_images(
             framed,
@@ -97,7 +98,7 @@ def pretrain(
             with bundle.staged_bundle(output, overwrite=overwrite) as folder:
                 replace(result.model, attachments=attachments).save(folder)
                 if result.reconstructions:
-                    result.reconstructions.save(folder / RECONSTRUCTIONS)
+                    result.reconstructions.save(folder / bundle.RECONSTRUCTIONS)
 
         team.lead(write)
     losses, tenth = result.run.losses, max(result.run.steps // 10, 1)
@@ -107,5 +108,5 @@ def pretrain(
         sum(losses[:tenth]) / tenth,
         sum(losses[-tenth:]) / tenth,
         result.run.stopped,
-        Path(output) / RECONSTRUCTIONS if result.reconstructions else None,
+        Path(output) / bundle.RECONSTRUCTIONS if result.reconstructions else None,
     )

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from vitfit import staging
 from vitfit.commands.checks import check_any_exists, check_model
 from vitfit.errors import InputError
 from vitfit.geometry import Size
@@ -34,6 +35,7 @@ class Unread:
     error: str
 
 
+@staging.one_run()
 def segment(
     model: str | Path,
     images: str | Path | Sequence[str | Path],
@@ -51,7 +53,7 @@ def segment(
     if not FEWEST_PATCHES <= patches <= MOST_PATCHES:
         raise InputError(f"--patches is {patches}: use {FEWEST_PATCHES} to {MOST_PATCHES}")
     paths, output = find_images(images), Path(output)
-    check_folder(output, INDEX, paths, overwrite=overwrite)
+    check_folder(output, INDEX, [model, *paths], overwrite=overwrite)
     check_model(model)
     check_any_exists(paths)
 

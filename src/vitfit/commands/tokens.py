@@ -5,6 +5,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+from vitfit import staging
 from vitfit.costing.bill import Charge, Terms, Uncounted, charge
 from vitfit.costing.rules import DETAILS, Detail, Rule, find_rule, read_rules
 from vitfit.costing.schemes import Tiles
@@ -15,6 +16,7 @@ from vitfit.images.headers import read_size
 from vitfit.progress import track
 
 
+@staging.one_run()
 def tokens(
     images: str | Path | Sequence[str | Path] = (),
     *,

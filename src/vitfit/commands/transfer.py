@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from vitfit import bundle, units
+from vitfit import bundle, staging, units
 from vitfit.bundle import Bundle
 from vitfit.commands.checks import check_model
 from vitfit.commands.described import Names, Numbers, class_names, description_of
@@ -30,6 +30,7 @@ class Transfer:
     notes: list[str]
 
 
+@staging.one_run()
 def transfer(
     model: str | Path,
     output: str | Path,
@@ -57,7 +58,6 @@ def transfer(
 
     `mean` and `std` describe weights that state no normalisation; otherwise they are a new one.
     """
-    bundle.check_destination(output, overwrite=overwrite)
     size, patch = (None if each is None else parse_size(each) for each in (size, patch))
     classes = None if labels is None else class_names(labels, "--labels")
     seconds = None if time is None else units.seconds(time)
@@ -69,6 +69,7 @@ def transfer(
         raise InputError(f"--steps {steps} is negative: give 0 to choose without training")
     check_model(model, None if arch else size, patch)
     paths = find_images(images) if images else []
+    bundle.check_destination(output, overwrite=overwrite, inputs=[model, *paths])
     sizes = [read_size(path) for path in paths]
     description = description_of(arch, from_size, mean, std, from_labels)
 

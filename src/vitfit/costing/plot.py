@@ -22,7 +22,7 @@ _CURVES = {
 def check_plot(file: Path, *, overwrite: bool) -> None:
     if file.suffix.lower() not in (".png", ".svg", ".pdf"):
         raise InputError(f"{file} names no format for a plot: end it in .png, .svg or .pdf")
-    staging.check_destination(file, overwrite=overwrite)
+    staging.reserve(file, overwrite=overwrite)
 
 
 def write_plot(

@@ -9,15 +9,11 @@ from pathlib import Path
 from pydantic_core import to_jsonable_python
 
 from vitfit import staging
-from vitfit.errors import InputError
 
 
-def check_folder(folder: Path, index: str, inputs: Sequence[Path], *, overwrite: bool) -> None:
-    """Refuse a destination that is taken, or whose replacement would delete the inputs."""
-    staging.check_destination(folder, overwrite=overwrite, marker=index)
-    target = folder.resolve()
-    if inside := next((path for path in inputs if path.resolve().is_relative_to(target)), None):
-        raise InputError(f"{folder} holds the input {inside}: choose another output")
+def check_folder(folder: Path, index: str, inputs: staging.Inputs, *, overwrite: bool) -> None:
+    """Reserve a destination, unless its replacement would lose an input or a file of the user's."""
+    staging.reserve(folder, overwrite=overwrite, marker=index, inputs=inputs)
 
 
 @contextmanager

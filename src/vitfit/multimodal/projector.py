@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from vitfit import staging
+from vitfit import staging, stamps
 from vitfit.errors import InputError
 
 
@@ -31,8 +31,11 @@ class Projector(nn.Module):
         return projected
 
     def save(self, file: str | Path, *, overwrite: bool = False) -> None:
+        content = safetensors.torch.save(self.state_dict())
+        end = 8 + int.from_bytes(content[:8], "little")
+        header = content[8:end] + stamps.BLANK
         with staging.staged(Path(file), overwrite=overwrite) as path:
-            path.write_bytes(safetensors.torch.save(self.state_dict()))
+            path.write_bytes(len(header).to_bytes(8, "little") + header + content[end:])
 
     @classmethod
     def load(cls, file: str | Path) -> Self:

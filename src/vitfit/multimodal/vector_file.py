@@ -18,7 +18,7 @@ import numpy as np
 from numpy.typing import NDArray
 from safetensors import safe_open
 
-from vitfit import staging
+from vitfit import staging, stamps
 from vitfit.errors import InputError
 from vitfit.geometry import Grid, Size
 from vitfit.runtime.backend import Floats
@@ -77,6 +77,7 @@ class VectorWriter:
         ):
             np.lib.format.write_array_header_1_0(member, header)
             shutil.copyfileobj(self._spool, member)
+            archive.comment = stamps.BLANK
 
     def _write_safetensors(
         self, file: Path, arrays: dict[str, NDArray[Any]], settings: str
@@ -94,7 +95,7 @@ class VectorWriter:
             header[name] = {"dtype": dtype, "shape": shape, "data_offsets": [start, start + length]}
             start += length
         text = json.dumps(header).encode()
-        text += b" " * (-len(text) % 8)
+        text += b" " * (-len(text) % 8) + stamps.BLANK
         with file.open("wb") as stream:
             stream.write(len(text).to_bytes(8, "little") + text)
             stream.writelines(array.tobytes() for array in arrays.values())
@@ -102,10 +103,10 @@ class VectorWriter:
             stream.write(paths.tobytes())
 
 
-def check_vector_file(file: Path, *, overwrite: bool) -> None:
+def check_vector_file(file: Path, *, overwrite: bool, inputs: staging.Inputs = ()) -> None:
     if file.suffix.lower() not in (".npz", ".safetensors"):
         raise InputError(f"{file} names no format for vectors: end it in .npz or .safetensors")
-    staging.check_destination(file, overwrite=overwrite)
+    staging.reserve(file, overwrite=overwrite, inputs=inputs)
 
 
 @contextmanager

@@ -1,6 +1,7 @@
 """A report as files: one page that needs nothing else, and the same figures as JSON."""
 
 import base64
+from contextlib import ExitStack
 from pathlib import Path
 
 import jinja2
@@ -10,7 +11,7 @@ from vitfit.bundle import REPORTS, is_bundle
 from vitfit.errors import InputError
 from vitfit.report import findings, plots, tables
 from vitfit.report.records import Picture, Report
-from vitfit.staging import check_destination, staged
+from vitfit.staging import reserve, staged
 
 _LONGEST_TEXT = 2000
 
@@ -26,14 +27,19 @@ def check_report_folder(folder: str | Path, *, overwrite: bool) -> None:
     if is_bundle(folder):
         raise InputError(f"{folder} is a bundle, which keeps its own report: name another folder")
     for name in REPORTS:
-        check_destination(Path(folder, name), overwrite=overwrite)
+        reserve(Path(folder, name), overwrite=overwrite)
 
 
 def publish_report(folder: str | Path, report: Report, *, overwrite: bool) -> None:
     """Put the two files in a folder of the user's, and touch nothing else there."""
-    for name, text in _files(report).items():
+
+    def publish(name: str, text: str) -> None:
         with staged(Path(folder, name), overwrite=overwrite) as path:
             path.write_text(text, encoding="utf-8")
+
+    with ExitStack() as each:  # Each is written even if the other is refused.
+        for name, text in _files(report).items():
+            each.callback(publish, name, text)
 
 
 def _files(report: Report) -> dict[str, str]:

@@ -3,7 +3,7 @@
 import hashlib
 import shutil
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
@@ -12,11 +12,13 @@ import torch
 
 from vitfit import staging
 from vitfit.errors import InputError
+from vitfit.models.model import Model
 from vitfit.progress import log
 from vitfit.training.team import Team
 
 T = TypeVar("T")
 _IDENTITY = "run.sha256"
+"""The digest of the run's identity, and then the name of each file that the run has written."""
 
 
 def read_state(file: Path) -> Any:
@@ -25,8 +27,26 @@ def read_state(file: Path) -> Any:
 
 
 def write_state(state: object, file: Path) -> None:
-    with staging.staged(file, overwrite=True) as draft:
-        torch.save(state, draft)
+    index = file.with_name(_IDENTITY)
+    if index.exists() and not file.exists():
+        with index.open("a", encoding="utf-8") as names:
+            names.write(f"{file.name}\n")
+    staging.recover(file)
+    with staging.workplace(file) as draft:
+        # Given a path, torch would report a full disk without naming the cause.
+        with draft.open("wb") as stream:
+            torch.save(state, stream)
+        staging.publish(draft, file, overwrite=True)
+
+
+def model_digest(model: Model | None) -> str | None:
+    """For a run's identity: it changes with the weights or the contract, whatever their path."""
+    if model is None:
+        return None
+    digest = hashlib.sha256(model.contract.model_dump_json().encode())
+    for _, tensor in sorted(model.stored_tensors().items()):
+        digest.update(tensor.cpu().flatten().contiguous().view(torch.uint8).numpy().data)
+    return digest.hexdigest()
 
 
 @dataclass(frozen=True)
@@ -61,36 +81,65 @@ def open_journal(
     """
     folder = output.with_name(f"{output.name}.unfinished")
     digest = hashlib.sha256(repr(identity).encode()).hexdigest()
-    team.lead(lambda: _claim(folder, digest, resume=resume, overwrite=overwrite))
-    folder.mkdir(parents=True, exist_ok=True)  # Other machines keep their caches there too.
-    finished = False
-    try:
-        yield Journal(folder, team)
-        team.gather(None)
-        finished = True
-    finally:
-        if finished or (team.leads and not any(folder.glob("*.pt"))):
-            shutil.rmtree(folder, ignore_errors=True)
-        elif team.leads:
-            log.info("the work so far is in %s: repeat the command with --resume", folder)
+    with ExitStack() as held:
+
+        def begin() -> None:
+            for place in (output, folder):
+                held.enter_context(staging.claimed(place))
+            _begin(folder, digest, resume=resume, overwrite=overwrite)
+
+        team.lead(begin)
+        folder.mkdir(parents=True, exist_ok=True)  # Other machines keep their caches there too.
+        finished = False
+        try:
+            yield Journal(folder, team)
+            team.gather(None)
+            finished = True
+        finally:
+            if team.leads and (finished or not _states(folder)):
+                _drop(folder)
+            elif team.leads:
+                log.info("the work so far is in %s: repeat the command with --resume", folder)
+            elif finished:
+                staging.remove_if_empty(folder)
 
 
-def _claim(folder: Path, digest: str, *, resume: bool, overwrite: bool) -> None:
-    stamp = folder / _IDENTITY
-    if folder.exists() and not stamp.is_file() and any(folder.iterdir()):
-        raise InputError(f"{folder} is in the way: move it, or choose another output")
-    if any(folder.glob("*.pt")):
-        if resume and stamp.read_text() == digest:
+def _begin(folder: Path, digest: str, *, resume: bool, overwrite: bool) -> None:
+    index, states = folder / _IDENTITY, _states(folder)
+    if states and resume:
+        if _index(folder)[0] == digest:
             return
-        if resume:
-            raise InputError(
-                f"{folder} is from a run with other data or options: repeat that command, or "
-                "start afresh with --overwrite instead of --resume"
-            )
-        if not overwrite:
-            raise InputError(
-                f"{folder} holds an unfinished run: go on with --resume, or drop with --overwrite"
-            )
-        shutil.rmtree(folder)
+        raise InputError(
+            f"{folder} is from a run with other data or options, or another model: repeat that "
+            "command, or start afresh with --overwrite instead of --resume"
+        )
+    for file in staging.files_in(folder) if folder.exists() else ():
+        if file not in (index, *states):
+            raise staging.not_ours(file)
+    if states and not overwrite:
+        raise InputError(
+            f"{folder} holds an unfinished run: go on with --resume, or drop with --overwrite"
+        )
+    _drop(folder)
     folder.mkdir(parents=True, exist_ok=True)
-    stamp.write_text(digest)
+    index.write_text(f"{digest}\n")
+
+
+def _index(folder: Path) -> list[str]:
+    index = folder / _IDENTITY
+    return index.read_text("utf-8", "replace").split("\n") if index.is_file() else []
+
+
+def _states(folder: Path) -> list[Path]:
+    lines = _index(folder)
+    # A run of bundle format 1 wrote its digest alone, with no line end and no names.
+    return [file for file in folder.glob("*.pt") if file.name in lines or len(lines) == 1]
+
+
+def _drop(folder: Path) -> None:
+    """Remove what the run wrote, and the folder too unless it holds something of the user's."""
+    for file in (*_states(folder), folder / _IDENTITY):
+        file.unlink(missing_ok=True)
+    with suppress(OSError):
+        if not staging.files_in(folder):
+            shutil.rmtree(folder)
