@@ -43,8 +43,8 @@ FILES = {
     "out.onnx": "export model --to onnx -o out.onnx",
     "out.npz": "embed model photos -o out.npz",
     "out.safetensors": "embed model photos -o out.safetensors",
-    "out/report.html": "eval colours test/test.csv --group item --report out",
-    "out/report.json": "eval colours test/test.csv --group item --report out",
+    "out/report.html": "eval colours --data test/test.csv --group item --report out",
+    "out/report.json": "eval colours --data test/test.csv --group item --report out",
 }
 
 
@@ -142,7 +142,9 @@ def test_an_earlier_picture_of_examples_is_not_replaced_once_it_is_an_input(run)
 
 @pytest.mark.parametrize("name", FILES)
 def test_a_file_is_replaced_only_as_vitfit_left_it(run, name):
-    assert [run(FILES[name], "--overwrite").status for _ in range(2)] == [0, 0]
+    for _ in range(2):
+        finished = run(FILES[name], "--overwrite")
+        assert finished.status == 0, finished.err
     edited = bytearray(Path(name).read_bytes())
     edited[len(edited) // 2] ^= 1
     for content in (edited, b"mine", b""):

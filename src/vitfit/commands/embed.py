@@ -55,10 +55,10 @@ def embed(
     kind = vectors or ("patches" if detail == "high" or pool > 1 else "class")
     _check_options(kind, detail, pool, tile)
     output = Path(output)
-    check_vector_file(output, overwrite=overwrite, inputs=[model])
     check_model(model, size)
     found = find_images(images)
     check_any_exists(found)
+    check_vector_file(output, overwrite=overwrite, inputs=[model, *found])
 
     # Bad input has been refused by now, without the wait for torch.
     from vitfit.adaptation.resize import resize

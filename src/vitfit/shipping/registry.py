@@ -177,6 +177,8 @@ def add_release(
         if live and live.digest == bundle.digest and not live.damage():
             return live
         grounds = admit(live)
+        if log.doubt and grounds != "forced":
+            raise RegistryError(log.doubt)
         version = _store(bundle, log)
         source = os.fsencode(bundle.path.resolve()).decode(errors="replace")
         database.execute(
