@@ -31,11 +31,13 @@ RECONSTRUCTIONS = "reconstructions.png"
 
 # The manifest's last member is the checksum of all the bytes before that member.
 _SIGNED = re.compile(rb'(.*),\n "checksum": "([0-9a-f]{64})"\n}\n', re.DOTALL)
+# What a bundle holds, for when its manifest is too damaged to say.
 _USUAL_FILES = re.compile(
-    r"model\.(safetensors|onnx)|config\.json|fixed_image\w*\.json|trained_on\.npz"
+    r"model\.(safetensors|onnx)|(config|policy|split|fixed_image(_onnx|_before)?)\.json"
+    r"|(trained_on|familiarity(_onnx)?)\.npz"
 )
 _VERDICT = re.compile(r"\d{8}T\d{6}\.\d{6}Z\.(json|md)")
-_VERDICT_SUMMARY = re.compile(rb"### vitfit gate.*\n(([|#-].*)?\r?\n)*")
+_VERDICT_SUMMARY = re.compile(rb"### vitfit gate.*\n(([|#-].*|\r)?\n)*")
 
 Fate = Literal["copied", "resampled", "adapted", "initialised", "trained", "dropped"]
 HeadKind = Literal["none", "plain", "patch"]
