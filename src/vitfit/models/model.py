@@ -26,6 +26,7 @@ from vitfit.models.position_table import PositionTable
 from vitfit.models.timm_format import timm_config
 from vitfit.models.torch_backend import TorchBackend
 from vitfit.runtime import fixed_image
+from vitfit.runtime.familiarity import FAMILIARITY
 from vitfit.runtime.fixed_image import Reading
 from vitfit.runtime.onnx_backend import OnnxBackend
 
@@ -171,7 +172,9 @@ class Model:
 
         A tensor without a fate was copied. The contract's grid and tokens follow the architecture.
         """
-        plan = replace(self, **{"attachments": dict(self.attachments), **changed_fields})
+        # What was familiar is a region of the old embedding, which says nothing of the new one.
+        kept = {name: each for name, each in self.attachments.items() if name != FAMILIARITY}
+        plan = replace(self, **{"attachments": kept, **changed_fields})
         module = assemble(plan.architecture, tensors, plan.head, "the new model")
         model = replace(plan, module=module)
         model = replace(model, contract=plan.contract.changed(**structure_of(model.encoder)))
