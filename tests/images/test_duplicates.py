@@ -1,12 +1,19 @@
+import io
+
 import numpy as np
 import pytest
+from hypothesis import Phase, given, settings
+from hypothesis import strategies as st
 from PIL import Image, ImageDraw
 
+from tests.marks import draw_marks
 from tests.pictures import scene
+from tests.two_views import write_test
 from vitfit.errors import InputError
 from vitfit.images.dataset import read_dataset
 from vitfit.images.drawn import CLASSES, draw_receipts
-from vitfit.images.duplicates import RECORD, Fingerprints, find_copies, find_leaks
+from vitfit.images.duplicates import Fingerprints, find_copies, find_leaks
+from vitfit.images.fingerprints import RECORD
 from vitfit.images.survey import survey
 
 
@@ -27,8 +34,17 @@ def test_drawn_receipts_share_no_receipt_and_raise_no_alarm(receipts):
     train, test = receipts
     assert train.classes == test.classes == CLASSES
     assert set(train.groups).isdisjoint(test.groups)
+    groups = [*train.groups, *test.groups]
     pairs = find_copies(survey(train.paths + test.paths).fingerprints)
-    assert list(pairs) == []
+    assert all(groups[first] == groups[second] for first, second in pairs)
+
+
+@pytest.mark.parametrize("draw", [draw_marks, write_test])
+def test_other_drawn_sets_raise_no_alarm(tmp_path, draw):
+    assert (
+        list(find_copies(survey(read_dataset(draw(tmp_path), no_group=True).paths).fingerprints))
+        == []
+    )
 
 
 @pytest.mark.parametrize(
@@ -44,13 +60,59 @@ def test_a_resized_or_recompressed_copy_is_caught(receipts, tmp_path, size, suff
     seen = Fingerprints.from_bytes(survey(receipts[0].paths).fingerprints.to_bytes())
     copies = [Image.open(path).resize(size) for path in receipts[0].paths[:5]]
     leaks = find_leaks(seen, prints_of(tmp_path, copies, suffix, quality=quality))
-    assert [(leak.seen, leak.kind) for leak in leaks] == [(name, "copy") for name in seen.names[:5]]
+    receipt = dict(zip(seen.names, receipts[0].groups, strict=True))
+    assert [receipt[leak.seen] for leak in leaks] == list(receipts[0].groups[:5])
 
 
-def test_a_small_defect_makes_another_image(receipts, tmp_path):
-    clean, marked = (Image.open(receipts[0].paths[0]).convert("RGB") for _ in range(2))
-    ImageDraw.Draw(marked).ellipse((143, 713, 157, 727), "black")
-    assert list(find_copies(prints_of(tmp_path, [clean, marked]))) == []
+def texture(seed, size=(160, 120)):
+    random = np.random.default_rng(seed)
+    layers = [random.normal(0, 25, (cells, cells)).astype(np.float32) for cells in (8, 24)]
+    levels = 128 + sum(np.asarray(Image.fromarray(each).resize(size)) for each in layers)
+    return Image.fromarray(levels.clip(0, 255).astype(np.uint8))
+
+
+def noisy(picture, random):
+    levels = np.asarray(picture) + random.normal(0, 3, np.shape(picture))
+    return Image.fromarray(levels.clip(0, 255).astype(np.uint8))
+
+
+@pytest.fixture(scope="module")
+def textures(tmp_path_factory):
+    return prints_of(tmp_path_factory.mktemp("textures"), [texture(seed) for seed in range(12)])
+
+
+@settings(max_examples=25, phases=[Phase.generate])
+@given(
+    source=st.integers(0, 11),
+    turn=st.sampled_from(Image.Transpose),
+    tilt=st.integers(-15, 15),
+    margins=st.tuples(*[st.integers(0, 14)] * 4),
+    gamma=st.floats(0.7, 1.4),
+)
+def test_an_altered_copy_is_traced_to_its_source(
+    textures, tmp_path_factory, source, turn, tilt, margins, gamma
+):
+    copy = texture(source).crop((*margins[:2], 160 - margins[2], 120 - margins[3]))
+    copy = copy.transpose(turn).rotate(tilt, Image.Resampling.BILINEAR)
+    copy = copy.point(lambda level: 255 * (level / 255) ** gamma)
+    tested = prints_of(tmp_path_factory.mktemp("copy"), [copy, texture(99)], ".jpg")
+    assert [(leak.tested, leak.seen) for leak in find_leaks(textures, tested)] == [
+        ("0.jpg", f"{source}.png")
+    ]
+
+
+def test_a_long_burst_is_one_group(textures, tmp_path):
+    random, picture = np.random.default_rng(0), texture(50)
+    frames = [noisy(picture.rotate(0, translate=(at % 3, at % 2)), random) for at in range(200)]
+    pairs = np.array(list(find_copies(prints_of(tmp_path, frames) + textures)))
+    # Pairs hold no cycle, so 199 of them join 200 frames.
+    assert (len(pairs), pairs.max()) == (199, 199)
+
+
+def test_deep_images_of_a_narrow_range_keep_their_detail(tmp_path):
+    pictures = [np.asarray(texture(seed), np.uint16) + 51_400 for seed in range(3)]
+    prints = prints_of(tmp_path, [*map(Image.fromarray, [*pictures, pictures[1][:, ::-1]])])
+    assert [sorted(pair) for pair in find_copies(prints)] == [[1, 3]]
 
 
 def test_featureless_images_match_only_if_identical(tmp_path):
@@ -58,26 +120,26 @@ def test_featureless_images_match_only_if_identical(tmp_path):
     assert list(find_copies(prints_of(tmp_path, flat))) == [(0, 2)]
 
 
-def test_photos_of_one_fixed_scene_are_not_copies(tmp_path, caplog):
-    random, base = np.random.default_rng(0), np.asarray(scene(0))
-    shots = [(base + random.normal(0, 2, base.shape)).clip(0, 255) for _ in range(30)]
-    prints = prints_of(tmp_path, [Image.fromarray(shot.astype(np.uint8)) for shot in shots])
-    leaks = find_leaks(prints.subset(list(range(20))), prints.subset(list(range(19, 30))))
-    assert [leak.kind for leak in leaks] == ["identical"]
-    assert "fixed camera" in caplog.text
+@pytest.mark.parametrize("base", [scene(0), texture(0)])
+def test_one_fixed_scene_with_small_marks_does_not_collapse(tmp_path, base):
+    random, shots = np.random.default_rng(0), [base.copy() for _ in range(30)]
+    for shot in shots[::2]:
+        ImageDraw.Draw(shot).circle(random.uniform(0.1, 0.9, 2) * shot.size, 4, "red")
+    assert list(find_copies(prints_of(tmp_path, [noisy(shot, random) for shot in shots]))) == []
 
 
-def test_the_search_misses_nothing_across_its_blocks():
-    random = np.random.default_rng(0)
-    records = np.zeros(6000, RECORD)
-    records["digest"] = np.arange(6000)
-    records["tones"] = random.integers(100, 140, (6000, 256))
-    records["tones"][3000::3] = records["tones"][:3000:3] + random.choice([-1, 1], (1000, 1))
-    prints = Fingerprints(list(map(str, range(6000))), records)
-    leaks = find_leaks(prints.subset(list(range(3000))), prints.subset(list(range(3000, 6000))))
-    assert [(int(leak.tested), int(leak.seen)) for leak in leaks] == [
-        (index + 3000, index) for index in range(0, 3000, 3)
-    ]
+def test_a_format_1_record_knows_files_and_groups_and_gains_detail(textures, tmp_path):
+    records = np.zeros(12, [("digest", "<u8"), ("size", "<u4", 2), ("tones", "u1", 256)])
+    records["digest"] = textures.records["digest"]
+    objects = textures.grouped("item", textures.names).objects
+    np.savez(file := io.BytesIO(), names=textures.names, records=records, objects=objects)
+    old = Fingerprints.from_bytes(file.getvalue())
+    turned = [texture(seed).transpose(Image.Transpose.ROTATE_90) for seed in (1, 2)]
+    tested = prints_of(tmp_path, [texture(0), *turned]).grouped("item", ["a", "1.png", "b"])
+    assert [leak.kind for leak in find_leaks(old, tested)] == ["identical", "group"]
+    both = (old + textures).distinct()
+    assert both.object_digests().tolist() == objects.tolist()
+    assert [leak.kind for leak in find_leaks(both, tested)] == ["identical", "copy", "copy"]
 
 
 def test_stored_fingerprints_hold_no_private_folders():

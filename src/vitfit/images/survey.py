@@ -14,12 +14,13 @@ from vitfit.errors import InputError
 from vitfit.geometry import Size
 from vitfit.images.dataset import Paths
 from vitfit.images.decode import read_picture
-from vitfit.images.duplicates import RECORD, Fingerprints, fingerprint
+from vitfit.images.fingerprints import RECORD, Fingerprints, fingerprint
 from vitfit.images.headers import open_header
 from vitfit.images.stream import read_ahead
+from vitfit.images.thumbnails import shrink, thumbnail
 from vitfit.progress import track
 
-_VIEW = Size(96, 96)
+_VIEW = Size(128, 128)
 
 
 @dataclass(frozen=True)
@@ -40,6 +41,7 @@ class _Look(NamedTuple):
     size: Size
     camera: str
     bands: int
+    brightness: float
     record: NDArray[np.void]
     open_range: SampleRange | None
 
@@ -65,6 +67,7 @@ def survey_each(lists: Sequence[Sequence[Path]]) -> list[Survey]:
 def _survey(paths: Sequence[Path], errors: list[InputError]) -> Survey:
     sizes, cameras, ranges, bands = [], [], [], 0
     records = np.zeros(len(paths), RECORD)
+    brightness = np.zeros(len(paths), np.float32)
     same_size: dict[Size, Size] = {}  # Equal values share one object, as most values are equal.
     for index, look in enumerate(track(read_ahead(_look, paths), "Checking images", len(paths))):
         if isinstance(look, InputError):
@@ -73,16 +76,17 @@ def _survey(paths: Sequence[Path], errors: list[InputError]) -> Survey:
         sizes.append(same_size.setdefault(look.size, look.size))
         cameras.append(sys.intern(look.camera))
         bands = max(bands, look.bands)
-        records[index] = look.record
+        records[index], brightness[index] = look.record, look.brightness
         if look.open_range:
             ranges.append(look.open_range)
     names = paths.names if isinstance(paths, Paths) else [path.name for path in paths]
-    brightness = records["tones"].mean(axis=1, dtype=np.float32) / np.float32(255)
     return Survey(sizes, cameras, brightness, Fingerprints(names, records), bands, ranges)
 
 
 def _look(path: Path) -> _Look:
     with open_header(path) as header:
         decoded = read_picture(header, _VIEW)
-    record = fingerprint(path, decoded)
-    return _Look(header.size, header.camera, header.bands, record, decoded.open_range)
+    levels = shrink(decoded)
+    record = fingerprint(path, decoded.size, thumbnail(levels))
+    brightness = float(levels.mean()) / 255
+    return _Look(header.size, header.camera, header.bands, brightness, record, decoded.open_range)

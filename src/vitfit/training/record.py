@@ -18,4 +18,4 @@ def having_seen(model: Model, seen: Fingerprints) -> dict[str, bytes]:
     """The model's attachments, with these images added to those that it has learned from."""
     if earlier := model.attachments.get(TRAINED_ON):
         seen = Fingerprints.from_bytes(earlier) + seen
-    return {**model.attachments, TRAINED_ON: seen.to_bytes()}
+    return {**model.attachments, TRAINED_ON: seen.distinct().to_bytes()}
