@@ -353,3 +353,14 @@ def test_a_lack_of_memory_is_not_taken_for_a_damaged_file(run, monkeypatch):
         "transfer weights.safetensors --arch vit_tiny_patch16_224 --mean 0.5 --std 0.5 -o out"
     )
     assert finished.status == 3 and "not enough memory" in finished.err
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="a closed pipe is another error there")
+@pytest.mark.parametrize("flags", [[], ["--json"]])
+def test_a_closed_pipe_is_not_taken_for_a_failed_gate(flags):
+    reading, writing = os.pipe()
+    os.close(reading)
+    command = [sys.executable, "-m", "vitfit", "cost", "--size", "224", *flags]
+    finished = subprocess.run(command, stdout=writing, stderr=subprocess.PIPE)
+    os.close(writing)
+    assert (finished.returncode, finished.stderr) == (141, b"")

@@ -82,7 +82,7 @@ class _LazyGroup(TyperGroup):
         return typer.main.get_command(holder)
 
     def invoke(self, ctx: Any) -> Any:
-        """Typer would turn these two into status 1, which is kept for a gate that is not passed."""
+        """Typer and Rich would turn these into status 1, which means that a gate was not passed."""
         try:
             try:
                 return super().invoke(ctx)
@@ -90,6 +90,10 @@ class _LazyGroup(TyperGroup):
                 sys.stdout.flush()
         except BrokenPipeError:
             _leave(PIPE_CLOSED)
+        except SystemExit as stop:
+            if isinstance(stop.__context__, BrokenPipeError):
+                _leave(PIPE_CLOSED)
+            raise
         except EOFError as error:
             _report(error)
 
