@@ -274,7 +274,7 @@ def test_a_run_is_not_resumed_on_changed_images(run, monkeypatch, command):
     assert finished.status == 2 and "other data" in finished.err
 
 
-@pytest.mark.parametrize("command", ["pretrain"])
+@pytest.mark.parametrize("command", ["pretrain", "train", "fit"])
 def test_a_run_is_not_resumed_from_a_changed_model(run, monkeypatch, command):
     cut_short(run, monkeypatch, command)
     shutil.rmtree("model")

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
+from vitfit import staging
 from vitfit.commands.evidence import Assessment
 from vitfit.commands.subjects import open_subjects, other_differences
 from vitfit.commands.trials import Ground, read_test_data
@@ -31,6 +32,7 @@ class EvalResult(Record):
     warnings: tuple[str, ...]
 
 
+@staging.one_run()
 def eval(
     models: str | Path | Sequence[str | Path],
     data: str | Path,

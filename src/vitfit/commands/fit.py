@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
-from vitfit import bundle
+from vitfit import bundle, staging
 from vitfit.commands.checks import check_model
 from vitfit.commands.fit_request import FitRequest, FitResult, check_fit
 from vitfit.commands.gate import model_to_replace
@@ -19,6 +19,7 @@ from vitfit.shipping.policy import read_policy
 from vitfit.training.recipe import Augment, Head, Recipe, Unfreeze
 
 
+@staging.one_run()
 def fit(
     model: str | Path,
     data: str | Path,

@@ -28,6 +28,7 @@ from vitfit.progress import log
 from vitfit.report.records import Candidate, Curve, Report, SizeTrial
 from vitfit.report.write import write_report
 from vitfit.training.finetune import Trained
+from vitfit.training.journal import model_digest
 
 ALTERNATIVES = "alternatives"
 _WORTH_LOCATING = 0.7
@@ -69,7 +70,7 @@ def run_fit(
         request.output,
         splits,
         request.recipe,
-        identity=request,
+        identity=(request, model_digest(source), model_digest(rival)),
         device=request.device,
         resume=resume,
         overwrite=overwrite,

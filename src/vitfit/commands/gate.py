@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from vitfit import staging
 from vitfit.bundle import GRAPH, VERDICTS, WEIGHTS, Bundle
 from vitfit.commands.checks import check_model
 from vitfit.commands.evidence import Assessment
@@ -70,6 +71,7 @@ class GateResult:
         return self.assessment
 
 
+@staging.one_run()
 def gate(
     model: str | Path,
     against: str | Path | None = None,

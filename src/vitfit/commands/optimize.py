@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from vitfit import bundle
+from vitfit import bundle, staging
 from vitfit.commands.checks import check_model
 from vitfit.commands.inherited import with_policy
 from vitfit.commands.subjects import as_bundle, histories_of
@@ -43,6 +43,7 @@ class OptimizeResult:
     optimisation: Optimisation
 
 
+@staging.one_run()
 def optimize(
     model: str | Path,
     output: str | Path,

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from vitfit import staging
 from vitfit.commands.backends import open_to_serve
 from vitfit.errors import InputError
 from vitfit.images.files import find_images
@@ -92,6 +93,7 @@ class Predictor:
         return heat_picture(self._backend, prediction.path, int(shown))
 
 
+@staging.one_run()
 def predict(
     model: "str | Path | Model",
     images: Images,

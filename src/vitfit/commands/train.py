@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from vitfit import bundle
+from vitfit import bundle, staging
 from vitfit.commands.checks import check_model
 from vitfit.commands.inherited import inherited_policy, under_policy, with_policy
 from vitfit.commands.subjects import as_bundle, histories_of
@@ -35,6 +35,7 @@ class TrainResult:
     """Over one if the score is cross-validated."""
 
 
+@staging.one_run()
 def train(
     model: str | Path,
     data: str | Path,
@@ -95,13 +96,14 @@ def train(
     from vitfit.commands.learning import open_classroom
     from vitfit.models.loading import load_model
     from vitfit.report.write import write_report
+    from vitfit.training.journal import model_digest
 
     source, guide = load_model(origin or model), load_model(teacher) if teacher else None
     with open_classroom(
         Path(output),
         splits,
         recipe,
-        identity=(origin.digest if origin else str(model), wanted, crop, str(teacher)),
+        identity=(model_digest(source), wanted, crop, model_digest(guide)),
         device=device,
         resume=resume,
         overwrite=overwrite,

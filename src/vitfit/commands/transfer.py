@@ -1,7 +1,7 @@
 """`transfer`: a model at another size, patch, channels or classes."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -9,12 +9,16 @@ from vitfit import bundle, staging, units
 from vitfit.bundle import Bundle
 from vitfit.commands.checks import check_model
 from vitfit.commands.described import Names, Numbers, class_names, description_of
+from vitfit.commands.inherited import with_policy
+from vitfit.commands.subjects import as_bundle
 from vitfit.contract import ChannelOrder, Contract, Crop
 from vitfit.errors import InputError
 from vitfit.geometry import SizeLike, parse_size
 from vitfit.images.files import find_images
-from vitfit.images.headers import read_size
+from vitfit.images.survey import survey
 from vitfit.runtime.backend import Device
+from vitfit.shipping.policy import Policy
+from vitfit.shipping.verdicts import remembered_policy
 
 if TYPE_CHECKING:
     from vitfit.adaptation.repair import Findings
@@ -70,7 +74,7 @@ def transfer(
     check_model(model, None if arch else size, patch)
     paths = find_images(images) if images else []
     bundle.check_destination(output, overwrite=overwrite, inputs=[model, *paths])
-    sizes = [read_size(path) for path in paths]
+    found, origin = survey(paths), as_bundle(model)
     description = description_of(arch, from_size, mean, std, from_labels)
 
     # Bad input has been refused by now, without the wait for torch.
@@ -80,6 +84,7 @@ def transfer(
     from vitfit.commands.transferring import adapt, advice
     from vitfit.models.devices import torch_device
     from vitfit.models.loading import load_model
+    from vitfit.training.record import having_seen
 
     torch_device(device)
     loaded = load_model(model, description)
@@ -98,9 +103,13 @@ def transfer(
         device=device,
     )
     findings = findings_of(adapted) if paths else None
+    if paths:
+        adapted = replace(adapted, attachments=having_seen(adapted, found.fingerprints))
+    if origin and (policy := remembered_policy(origin)) != Policy():
+        adapted = with_policy(adapted, policy)
     if classes:
         adapted = with_classes(adapted, classes)
-    notes = advice(loaded, adapted, sizes, crop_chosen=crop is not None)
+    notes = advice(loaded, adapted, found.sizes, crop_chosen=crop is not None)
     if (Path(model) / bundle.GRAPH).is_file():
         notes.append("The source's serving graph does not carry over: run vitfit optimize again.")
     with bundle.staged_bundle(output, overwrite=overwrite) as folder:

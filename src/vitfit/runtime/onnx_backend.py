@@ -26,7 +26,7 @@ def open_session(graph: Path | bytes, threads: int = 0) -> onnxruntime.Inference
     # Left to itself the runtime counts the machine's physical cores, not those it may use.
     confined = usable_cores() != os.cpu_count()
     options.intra_op_num_threads = threads or (usable_cores() if confined else 0)
-    options.log_severity_level = 3
+    options.log_severity_level = 4  # Its errors are raised too, and are said once, by us.
     # Threads that spin between runs would take the cores from decoding and from other models.
     options.add_session_config_entry("session.force_spinning_stop", "1")
     # Our graphs hold their int8 operators already, and these rewrites would only add conversions.
