@@ -99,7 +99,7 @@ class Template:
         bold = _cosine(plain[0], plain[1])
         still = barely_moves(pose)
         alike = _agree(own, other, 0.87) or (still and _agree(plain[0], plain[1], 0.9))
-        close = distance < 0.045 or (still and (bold > 0.98 or likeness > 0.99))
+        close = distance < 0.02 or (still and (bold > 0.98 or likeness > 0.99))
         related = distance < 0.3 or bold > 0.7
         return Overlay(pose, shared, own, other, distance, related, alike, close)
 

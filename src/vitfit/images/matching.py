@@ -96,7 +96,11 @@ class Gallery:
         overlays = {}
         for image, pose in candidates:
             if overlay := template.overlay(self._thumbnails[image], pose @ lying):
-                if overlay.alike and overlay.distance <= self._families.get(image, 0):
+                if (
+                    overlay.alike
+                    and overlay.close
+                    and overlay.distance <= self._families.get(image, 0)
+                ):
                     return {image: overlay}
                 overlays[image] = overlay
         return overlays
@@ -107,8 +111,9 @@ class Gallery:
             return None
         distance, best = max(alike[0][0], _LEAST_DISTANCE), alike[0][1]
         reach = self._families.get(best, 0)
-        # Two forms of one kind can differ as little as two noisy frames. A burst has more.
-        if not overlays[best].close and distance > reach and len(alike) < MOST_CANDIDATES / 2:
+        if overlays[best].close:
+            alike = [(each, image) for each, image in alike if overlays[image].close]
+        elif not _only_noise_differs([overlays[image] for _, image in alike]):
             return None
         if distance > reach and len(overlays) > 1:
             reach = self._family_reach(template, overlays, best, itself)
@@ -179,6 +184,24 @@ class Gallery:
 def _keypoints(record: np.void) -> Keypoints:
     height, width = record["size"]
     return find_keypoints(record["thumbnail"], width / height)
+
+
+def _only_noise_differs(alike: list[Overlay]) -> bool:
+    """Two filled-in forms can be as near as two noisy frames.
+
+    Frames are many, though, and are as far from each other as from the image that they match.
+    """
+    best, *others = alike
+    error = np.square(best.other - best.own)
+    margins = (np.square(best.other - each.other) - error / 2 for each in others)
+    return (
+        len(alike) >= MOST_CANDIDATES / 2
+        and barely_moves(best.pose)
+        and all(
+            margin[best.shared & each.shared].sum() > 0
+            for margin, each in zip(margins, others, strict=True)
+        )
+    )
 
 
 def _against(best: Overlay, rivals: list[Overlay]) -> tuple[float, float]:
