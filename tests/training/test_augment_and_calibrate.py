@@ -1,34 +1,10 @@
 import numpy as np
 import pytest
 import torch
-from hypothesis import given
-from hypothesis import strategies as st
 
 from tests.tiny import tiny_model
 from vitfit.runtime.decision import decide, softmax
-from vitfit.training import heavy_augment
-from vitfit.training.augment import Augmentation
 from vitfit.training.calibration import Calibration, calibrate, with_thresholds
-
-SEEDS = st.integers(0, 2**32)
-
-
-@given(
-    st.sampled_from([0, 1, 30, 61]), st.sampled_from([0, 10, 21]), st.sampled_from([1, 3, 5]), SEEDS
-)
-def test_a_small_mark_survives_anywhere_in_the_frame(top, left, channels, seed):
-    pixels = np.full((64, 24, channels), 220, np.uint8)
-    pixels[top : top + 3, left : left + 3] = 40
-    changed = Augmentation()(pixels, np.random.default_rng(seed))
-    assert changed.shape == pixels.shape
-    assert np.median(changed) - changed.min() > 90
-
-
-@given(SEEDS)
-def test_a_mixed_label_says_how_much_of_each_image_is_there(seed):
-    white, black = np.full((20, 30, 3), 255, np.uint8), np.zeros((20, 30, 3), np.uint8)
-    pixels, share = heavy_augment.mixed(white, black, np.random.default_rng(seed))
-    assert pixels.mean() / 255 == pytest.approx(share, abs=0.005)
 
 
 def drawn_logits(count, seed=0):

@@ -1,13 +1,16 @@
-"""Changes to a training image that keep its label.
+"""Changes to a training image that usually keep its label.
 
 The light ones never lose a pixel and never blur a mark away, since the defect may be anywhere.
 """
 
 import math
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import astuple, dataclass
+from enum import IntFlag, auto
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch.nn import functional
 
 from vitfit.images.preprocess import Pixels
@@ -17,9 +20,22 @@ _TURN_RADIANS = 0.1
 _TONE = 0.3
 _SHIFT_PIXELS = 8
 
+Strengths = Callable[[int], NDArray[np.float64]]
+"""Draws that many numbers from -1 to 1."""
+
+
+class Transform(IntFlag):
+    MIRROR = auto()
+    UPEND = auto()
+    TONE = auto()
+    SHIFT = auto()
+    SHRINK = auto()
+
 
 @dataclass(frozen=True)
 class Augmentation:
+    """A random mix of the transforms that are switched on, for images without labels."""
+
     mirror: bool = True
     upend: bool = True
     tone: bool = True
@@ -27,24 +43,37 @@ class Augmentation:
     shrink: bool = True
 
     def __call__(self, pixels: Pixels, random: np.random.Generator) -> Pixels:
-        mirror, upend, warp = random.random(3) < 0.5
-        if self.shrink and warp:
-            pixels = _shrunk_and_turned(pixels, random)
-        elif self.shift:
-            # Rolling moves marks against the patch grid, and what leaves one edge enters the other.
-            shift = random.integers(-_SHIFT_PIXELS, _SHIFT_PIXELS + 1, 2)
-            pixels = np.roll(pixels, tuple(shift), axis=(0, 1))
-        if self.tone:
-            pixels = toned(pixels, *np.exp(random.uniform(-_TONE, _TONE, 2)))
-        if self.mirror and mirror:
-            pixels = pixels[:, ::-1]
-        return pixels[::-1] if self.upend and upend else pixels
+        allowed = sum(each for each, on in zip(Transform, astuple(self), strict=True) if on)
+        drawn = drawn_transforms(random) | (0 if self.shrink else Transform.SHIFT)
+        return transformed(pixels, drawn & allowed, uniform_strengths(random))
 
 
-NO_AUGMENTATION = Augmentation(mirror=False, upend=False, tone=False, shift=False, shrink=False)
+def drawn_transforms(random: np.random.Generator) -> Transform:
+    """A change of tone, a shrink or a shift, and each flip half of the time."""
+    mirror, upend, shrink = (random.random(3) < 0.5).tolist()
+    moved = Transform.SHRINK if shrink else Transform.SHIFT
+    return Transform(Transform.TONE | moved | mirror * Transform.MIRROR | upend * Transform.UPEND)
 
 
-def toned(pixels: Pixels, gain: float, gamma: float) -> Pixels:
+def uniform_strengths(random: np.random.Generator) -> Strengths:
+    return lambda count: random.uniform(-1, 1, count)
+
+
+def transformed(pixels: Pixels, transforms: Transform, strengths: Strengths) -> Pixels:
+    if Transform.SHRINK in transforms:
+        pixels = _shrunk_and_turned(pixels, strengths)
+    if Transform.SHIFT in transforms:
+        # Rolling moves marks against the patch grid, and what leaves one edge enters the other.
+        shift = np.round(_SHIFT_PIXELS * strengths(2)).astype(int)
+        pixels = np.roll(pixels, tuple(shift), axis=(0, 1))
+    if Transform.TONE in transforms:
+        pixels = _toned(pixels, *np.exp(_TONE * strengths(2)))
+    if Transform.MIRROR in transforms:
+        pixels = pixels[:, ::-1]
+    return pixels[::-1] if Transform.UPEND in transforms else pixels
+
+
+def _toned(pixels: Pixels, gain: float, gamma: float) -> Pixels:
     """Brighter or darker, along a curve that never clips: two shades stay two shades."""
     shades = np.linspace(0, 1, 256) ** gamma
     shades = gain * shades / (1 + max(gain - 1, 0) * shades)
@@ -52,16 +81,16 @@ def toned(pixels: Pixels, gain: float, gamma: float) -> Pixels:
     return curve.take(pixels)
 
 
-def _shrunk_and_turned(pixels: Pixels, random: np.random.Generator) -> Pixels:
+def _shrunk_and_turned(pixels: Pixels, strengths: Strengths) -> Pixels:
     """The whole image, smaller and at a slight angle, somewhere in its frame."""
     height, width = pixels.shape[:2]
-    angle = random.uniform(-_TURN_RADIANS, _TURN_RADIANS) * min(height, width) / max(height, width)
+    angle = _TURN_RADIANS * strengths(1)[0] * min(height, width) / max(height, width)
     cos, sin = math.cos(angle), math.sin(angle)
     # In grid_sample's coordinates, where the frame runs from -1 to 1 on both axes.
     forward = np.array([[cos, -sin * height / width], [sin * width / height, cos]])
-    forward *= np.exp(-random.uniform(0, _SHRINK, 2))
+    forward *= np.exp(-_SHRINK * (1 + strengths(2)) / 2)
     forward /= max(np.abs(forward).sum(axis=1).max(), 1)
-    offset = random.uniform(-1, 1, 2) * (1 - np.abs(forward).sum(axis=1))
+    offset = strengths(2) * (1 - np.abs(forward).sum(axis=1))
     backward = np.linalg.inv(forward)
     return resampled(pixels, np.c_[backward, -backward @ offset])
 

@@ -20,7 +20,7 @@ from vitfit.training.sampling import Batch
 from vitfit.training.team import Team
 from vitfit.training.vetting import AugmentationPolicy
 
-SMOOTHING = 0.1
+_SMOOTHING = 0.1
 
 
 class LabelObjective(Objective):
@@ -47,30 +47,36 @@ class LabelObjective(Objective):
         return layered_groups(self.model, self.frozen_blocks, self.pace)
 
     def before_step(self, plan: Plan, run: Run) -> None:
-        if not run.steps:
-            self.augmentation.vet(self.network, self.validation, self.team)
+        self.augmentation.vet_if_due(self.network, self.validation, self.team, plan, run)
 
     def forward(self, batch: Batch) -> Tensor:
-        views = [self._view(*each) for each in zip(batch.indices, batch.generators, strict=True)]
-        pixels, targets = zip(*views, strict=True)
-        with _taking_statistics(self.network) if len(views) > 1 else nullcontext():
-            return self.loss(np.stack(pixels), torch.stack(targets).to(self.device))
+        if self.augmentation.mode == "heavy":
+            pixels, shares = zip(*map(self._mixed, batch.indices, batch.generators), strict=True)
+            targets = torch.stack(shares)
+            offsets = torch.zeros_like(targets)
+        else:
+            pixels, rows = zip(*self.augmentation.views(self.examples, batch), strict=True)
+            offsets = torch.from_numpy(np.stack(rows))
+            truth = torch.from_numpy(self.examples.truth[batch.indices])
+            targets = functional.one_hot(truth, offsets.shape[1]).float()
+        # Smoothing follows the offsets, so that it gives nothing to a class that is left out.
+        targets = targets.lerp(offsets.softmax(dim=1), _SMOOTHING)
+        with _taking_statistics(self.network) if len(pixels) > 1 else nullcontext():
+            return self.loss(np.stack(pixels), targets.to(self.device), offsets.to(self.device))
 
-    def loss(self, pixels: Pixels, targets: Tensor) -> Tensor:
+    def loss(self, pixels: Pixels, targets: Tensor, offsets: Tensor) -> Tensor:
+        """`targets` and the `offsets` for the logits are both images x classes."""
         logits = self.network(self.examples.inputs(list(pixels), self.device))
-        return functional.cross_entropy(logits.float(), targets, label_smoothing=SMOOTHING)
+        return functional.cross_entropy(logits.float() + offsets, targets)
 
     def review(self) -> float:
         logits = self.validation.logits(self.network, self.team)
         fit = calibrate(logits, self.validation.truth, self.examples.truth)
         return merit_of(fit.accuracy, fit.loss)
 
-    def _view(self, index: int, random: np.random.Generator) -> tuple[Pixels, Tensor]:
-        """An image, and its share of each class."""
+    def _mixed(self, index: int, random: np.random.Generator) -> tuple[Pixels, Tensor]:
+        """A blend of two distorted images, and its share of each class."""
         target = torch.zeros(len(self.model.contract.labels))
-        if self.augmentation.mode != "heavy":
-            target[self.examples.truth[index]] = 1
-            return self.augmentation.light(self.examples[index], random), target
         pair = [index, int(random.integers(len(self.examples)))]
         first, second = (heavy_augment.distorted(p, random) for p in self.examples.pixels(pair))
         pixels, share = heavy_augment.mixed(first, second, random)
