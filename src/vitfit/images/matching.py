@@ -120,7 +120,12 @@ class Gallery:
         if family := [image for each, image in alike if each <= reach]:
             self._families |= dict.fromkeys(family, reach)
             return Match(family, family=True)
-        weight, gain = _against(overlays[best], [overlays[i] for i in overlays if i != best])
+        rivals = [overlay for image, overlay in overlays.items() if image != best]
+        # The search can return few of the look-alikes, and a match without rivals always wins.
+        spare = [image for image in self._sample if image not in (*overlays, itself)]
+        for image in spare[: max(MOST_CANDIDATES // 2 - len(rivals), 0)]:
+            rivals += filter(None, [template.overlay(self._thumbnails[image], overlays[best].pose)])
+        weight, gain = _against(overlays[best], rivals)
         needed = _LEAST_GAIN_IF_EXACT if distance < _EXACT else _LEAST_GAIN
         return Match([best]) if weight >= _LEAST_WEIGHT and gain >= needed else None
 
