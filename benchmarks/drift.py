@@ -11,9 +11,9 @@ from pathlib import Path
 import numpy as np
 
 from vitfit.commands.audit import observe
-from vitfit.commands.backends import open_backend
-from vitfit.images.dataset import Dataset, read_dataset
-from vitfit.measure.drift import Observed, find_drift
+from vitfit.data.dataset import Dataset, read_dataset
+from vitfit.evaluation.drift import Observed, find_drift
+from vitfit.workflows.opening import open_backend
 
 
 def part(observed, chosen, *, grouped):

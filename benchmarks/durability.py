@@ -26,7 +26,7 @@ import filelock  # noqa: F401 (loaded here once, not in every child)
 
 from tests.colours import colour_files, save_bundle
 from vitfit import InputError, bundle, release, staging
-from vitfit.shipping import registry as registry_module
+from vitfit.release import registry as registry_module
 
 FORK = multiprocessing.get_context("fork")
 OPERATIONS = ("promote", "rollback", "write")

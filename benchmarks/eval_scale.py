@@ -18,13 +18,13 @@ from PIL import Image
 
 from tests.colours import colour_files, save_bundle
 from vitfit.bundle import GRAPH
-from vitfit.images.duplicates import TRAINED_ON
-from vitfit.images.survey import survey
+from vitfit.data.leaks.duplicates import TRAINED_ON
+from vitfit.data.survey import survey
 
 CLASSES = 1000
 EVALUATE = """
 import sys, time, vitfit
-from vitfit.measure.memory import own_peak_memory
+from vitfit.evaluation.memory import own_peak_memory
 evaluate, wall, cpu = vitfit.eval, time.perf_counter(), time.process_time()
 evaluate(sys.argv[1], sys.argv[2], group="item", slice="camera")
 print(time.perf_counter() - wall, time.process_time() - cpu, own_peak_memory())

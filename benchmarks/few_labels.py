@@ -12,7 +12,7 @@ from pathlib import Path
 
 import vitfit
 from benchmarks.training import RESNET, VIT, row, scored
-from vitfit.images.dataset import read_dataset
+from vitfit.data.dataset import read_dataset
 from vitfit.training.examples import balanced_sample
 
 

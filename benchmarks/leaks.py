@@ -21,8 +21,8 @@ from scipy.cluster.hierarchy import DisjointSet
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
-from vitfit.images.duplicates import find_copies, find_leaks
-from vitfit.images.survey import survey
+from vitfit.data.leaks.duplicates import find_copies, find_leaks
+from vitfit.data.survey import survey
 
 
 def mirrored(image, random):

@@ -17,8 +17,8 @@ from PIL import Image
 
 import vitfit
 from benchmarks.training import VIT
+from vitfit.data.dataset import read_dataset
 from vitfit.geometry import Size, parse_size
-from vitfit.images.dataset import read_dataset
 
 SCALES = {"stretch": 2, "locate": 1}
 

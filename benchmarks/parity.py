@@ -15,8 +15,8 @@ import torch
 import transformers as hf
 
 import vitfit
-from vitfit.runtime.fixed_image import fixed_batch
-from vitfit.runtime.onnx_backend import open_session
+from vitfit.runtimes.onnx.session import open_session
+from vitfit.runtimes.reference_output import reference_batch
 
 MODELS = [
     "timm/vit_tiny_patch16_224.augreg_in21k_ft_in1k",
@@ -45,7 +45,7 @@ def run_transformers(source, batch, classifier, **options):
 
 def batch_for(model):
     noise = torch.randn(1, 3, *model.contract.size, generator=torch.Generator().manual_seed(0))
-    return torch.cat([torch.from_numpy(fixed_batch(model.contract)), noise])
+    return torch.cat([torch.from_numpy(reference_batch(model.contract)), noise])
 
 
 def row(name, folder):

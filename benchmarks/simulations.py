@@ -12,8 +12,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import ndtri
 
-from vitfit.measure.compare import DECISION_CONFIDENCE, joint_confidence, looks_worse
-from vitfit.measure.intervals import Sample
+from vitfit.evaluation.compare import DECISION_CONFIDENCE, joint_confidence, looks_worse
+from vitfit.evaluation.intervals import Sample
 
 MARGIN = 0.02
 GROUPS = (8, 20, 50, 200)

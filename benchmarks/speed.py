@@ -19,12 +19,12 @@ from timm.data import create_transform
 
 import vitfit
 from vitfit.adaptation.resize import resize
-from vitfit.compression.onnx_export import export_graph, float_graph
-from vitfit.images.dataset import read_dataset
-from vitfit.measure.compare import compare
-from vitfit.measure.scores import score
-from vitfit.runtime.onnx_backend import INPUT, OnnxBackend, open_session
-from vitfit.runtime.pipeline import run_files
+from vitfit.data.dataset import read_dataset
+from vitfit.evaluation.compare import compare
+from vitfit.evaluation.scores import score
+from vitfit.pipeline import run_files
+from vitfit.runtimes.onnx.export import export_graph, float_graph
+from vitfit.runtimes.onnx.session import INPUT, OnnxSession, open_session
 
 
 def plain_int8(model, folder):
@@ -55,7 +55,7 @@ def contenders(source, bundle, contract):
     model = resize(vitfit.load(source), contract.size, method="timm")
     with tempfile.TemporaryDirectory() as folder:
         session = plain_int8(model, Path(folder))
-    served, batch = OnnxBackend(bundle / "model.onnx", contract), timm_reader(contract)
+    served, batch = OnnxSession(bundle / "model.onnx", contract), timm_reader(contract)
     return {
         "timm": torch.inference_mode()(lambda files: model.module(batch(files)).argmax(1)),
         "int8": lambda files: session.run(None, {INPUT: batch(files).numpy()})[0].argmax(1),
@@ -103,7 +103,7 @@ def main():
             print(f"| {batch} | {timm:.1f} | {int8:.1f} | {ours:.1f} | {ratios} |", flush=True)
     if arguments.only != "speed" and contract.labels:
         graphs = (arguments.bundle / "model.onnx", float_graph(model))
-        after, before = (score(OnnxBackend(graph, contract), data) for graph in graphs)
+        after, before = (score(OnnxSession(graph, contract), data) for graph in graphs)
         columns = {name: data.column(name) for name in arguments.slice}
         change = compare(after, before, data.groups, columns)
         print(f"\nTop-1: {100 * before.correct.mean():.1f} to {100 * after.correct.mean():.1f}")

@@ -37,7 +37,7 @@ import vitfit
 from benchmarks.load import send_load, vitfit_server
 from vitfit.bundle import open_bundle
 from vitfit.cores import usable_cores
-from vitfit.measure.hardware import this_hardware
+from vitfit.evaluation.hardware import this_hardware
 
 SOURCE = "timm/vit_tiny_patch16_224.augreg_in21k_ft_in1k"
 KINDS = [("jpg", 640, 480), ("jpg", 600, 800), ("jpg", 1024, 576), ("png", 400, 300)]

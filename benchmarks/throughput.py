@@ -16,8 +16,8 @@ from itertools import cycle, islice
 from benchmarks.load import running, send_load, vitfit_server
 from vitfit import Predictor
 from vitfit.cores import usable_cores
+from vitfit.evaluation.hardware import this_hardware
 from vitfit.images.files import find_images
-from vitfit.measure.hardware import this_hardware
 
 MOST_IMAGES = 256
 MOST_REQUESTS = 20_000

@@ -20,9 +20,9 @@ from PIL import Image
 from torch.nn import functional
 
 import vitfit
+from vitfit.data.dataset import read_dataset
+from vitfit.evaluation.metrics import balanced_accuracy
 from vitfit.geometry import parse_size
-from vitfit.images.dataset import read_dataset
-from vitfit.measure.metrics import balanced_accuracy
 
 VIT = "timm/vit_tiny_patch16_224.augreg_in21k_ft_in1k"
 RESNET = "timm/resnet18.a1_in1k"

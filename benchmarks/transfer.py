@@ -24,9 +24,9 @@ import vitfit
 from vitfit.adaptation.agreement import observe
 from vitfit.adaptation.resize import resize
 from vitfit.adaptation.views import read_all
-from vitfit.commands.transferring import adapt
 from vitfit.images.files import find_images
 from vitfit.training.speed import reuse_freed_memory, uses_bfloat16
+from vitfit.workflows.transfer import adapt
 
 MODELS = {
     "tiny": "timm/vit_tiny_patch16_224.augreg_in21k_ft_in1k",

@@ -21,7 +21,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import vitfit
 from vitfit.cli.output import print_line, showing_progress
-from vitfit.images.dataset import read_dataset
+from vitfit.data.dataset import read_dataset
 from vitfit.models.devices import torch_device
 from vitfit.models.hub import HubFolder
 from vitfit.multimodal.bridge import Bridge, train_projector

@@ -9,8 +9,8 @@ from PIL import Image
 from vitfit import bundle
 from vitfit.contract import Contract
 from vitfit.geometry import Size, grid_of
-from vitfit.runtime import fixed_image
-from vitfit.runtime.onnx_backend import INPUT, OnnxBackend
+from vitfit.runtimes import reference_output
+from vitfit.runtimes.onnx.session import INPUT, OnnxSession
 
 RGB = {"red": (200, 40, 60), "green": (30, 190, 70), "blue": (50, 60, 210)}
 PATCH = Size(8, 8)
@@ -43,9 +43,9 @@ def colour_files(size=(32, 48), *, gain=4.0, heatmap=True, weights=b"unused", **
     settings = {"mean": (0.5,) * 3, "std": (0.5,) * 3, "labels": labels, **fields}
     contract = Contract(size=size, patch=PATCH, grid=grid_of(size, PATCH), **settings)
     graph = colour_graph(size, gain=gain, heatmap=heatmap)
-    reading = fixed_image.Reading.of(OnnxBackend(graph, contract, threads=1)).encoded()
+    reading = reference_output.Reading.of(OnnxSession(graph, contract, threads=1)).encoded()
     files = {bundle.GRAPH: graph, bundle.WEIGHTS: weights}
-    files |= {fixed_image.WEIGHTS: reading, fixed_image.GRAPH: reading}
+    files |= {reference_output.WEIGHTS: reading, reference_output.GRAPH: reading}
     return bundle.Manifest(contract=contract, head="patch", head_trained=True), files
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 import vitfit
-from vitfit.images.duplicates import TRAINED_ON, Fingerprints
+from vitfit.data.leaks.duplicates import TRAINED_ON, Fingerprints
 
 FIXTURES = Path(__file__).parent / "fixtures"
 

@@ -10,8 +10,8 @@ import vitfit
 from tests.checkpoints import TIMM, batch_of, save_timm
 from tests.tiny import tiny_model
 from vitfit.adaptation.resize import resize
-from vitfit.models.torch_backend import TorchBackend
-from vitfit.training.team import Team
+from vitfit.runtimes.pytorch.session import TorchSession
+from vitfit.training.distributed import Distributed
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
 
@@ -26,7 +26,7 @@ def test_every_family_answers_as_on_the_processor(name, head, tmp_path):
     save_timm(name, tmp_path)
     model = resize(vitfit.load(tmp_path), (64, 32))
     model = model.with_head(head, "ab") if head == "patch" else model
-    exact, fast = TorchBackend(model, "cpu"), TorchBackend(model, "cuda")
+    exact, fast = TorchSession(model, "cpu"), TorchSession(model, "cuda")
     # Each size is run, then recorded, then replayed, with the other sizes in between.
     for seed, count in enumerate([2, 1, 2, 1, 2, 1]):
         batch = batch_of((64, 32), seed=seed).numpy()[:count]
@@ -35,11 +35,11 @@ def test_every_family_answers_as_on_the_processor(name, head, tmp_path):
 
 def test_threads_and_models_share_the_gpu_without_mixing_answers():
     models = [tiny_model(seed=seed) for seed in range(2)]
-    backends = [[TorchBackend(model, device) for device in ("cuda", "cpu")] for model in models]
+    sessions = [[TorchSession(model, device) for device in ("cuda", "cpu")] for model in models]
 
     def check(turn):
         batch = np.random.default_rng(turn).normal(size=(1 + turn % 5, 3, 32, 48))
-        fast, exact = (each.run(batch.astype(np.float32)) for each in backends[turn % 2])
+        fast, exact = (each.run(batch.astype(np.float32)) for each in sessions[turn % 2])
         return error(fast.embedding, exact.embedding)
 
     with ThreadPoolExecutor(4) as pool:
@@ -50,7 +50,7 @@ def test_more_processes_than_gpus_are_refused(monkeypatch):
     for name in ("WORLD_SIZE", "LOCAL_WORLD_SIZE"):
         monkeypatch.setenv(name, str(torch.cuda.device_count() + 1))
     with pytest.raises(vitfit.InputError, match="--device cpu"):
-        Team()
+        Distributed()
 
 
 def test_a_model_trained_on_the_gpu_serves_on_either_device(pretrained, marks, tmp_path):

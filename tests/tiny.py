@@ -60,7 +60,7 @@ def tiny_bundle(path, *args, graph=False, **kwargs):
     model = tiny_model(*args, **kwargs)
     serving_graph = None
     if graph:
-        from vitfit.compression.onnx_export import float_graph
+        from vitfit.runtimes.onnx.export import float_graph
 
         serving_graph = float_graph(model)
     with staged_bundle(path, overwrite=False) as folder:

@@ -8,8 +8,8 @@ import csv
 from PIL import Image
 
 from tests.colours import RGB, colour_files, save_bundle
-from vitfit.images.duplicates import TRAINED_ON
-from vitfit.images.survey import survey
+from vitfit.data.leaks.duplicates import TRAINED_ON
+from vitfit.data.survey import survey
 
 LABELS = tuple(RGB)
 

@@ -7,7 +7,6 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from vitfit.commands import release as release
     from vitfit.commands.audit import audit as audit
     from vitfit.commands.bench import bench as bench
     from vitfit.commands.cost import cost as cost
@@ -28,6 +27,7 @@ if TYPE_CHECKING:
     from vitfit.commands.tokens import tokens as tokens
     from vitfit.commands.train import train as train
     from vitfit.commands.transfer import transfer as transfer
+    from vitfit.release import promotion as release
 
 from vitfit.errors import InputError as InputError
 

@@ -16,9 +16,9 @@ from vitfit.geometry import Grid
 
 @pytest.fixture(scope="module")
 def photos(tmp_path_factory):
-    folder, dice = tmp_path_factory.mktemp("photos"), np.random.default_rng(0)
+    folder, random = tmp_path_factory.mktemp("photos"), np.random.default_rng(0)
     for index in range(48):
-        blobs = Image.fromarray(dice.integers(0, 256, (2, 3, 3), np.uint8))
+        blobs = Image.fromarray(random.integers(0, 256, (2, 3, 3), np.uint8))
         blobs.resize((60, 40), Image.Resampling.BICUBIC).save(folder / f"{index}.png")
     return sorted(folder.iterdir())
 

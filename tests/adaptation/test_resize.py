@@ -15,7 +15,7 @@ from vitfit import InputError
 from vitfit.adaptation.resize import resize
 from vitfit.contract import Prefix
 from vitfit.geometry import Grid
-from vitfit.models.position_table import PositionTable
+from vitfit.models.position_embedding import PositionEmbedding
 from vitfit.models.sincos import sincos_table
 
 grids = st.builds(Grid, st.integers(1, 7), st.integers(1, 7))
@@ -40,7 +40,7 @@ def test_prefix_rows_come_back_untouched_and_axes_stay_apart(old, new, prefix, c
     rows, columns = torch.meshgrid(torch.arange(old.rows), torch.arange(old.columns), indexing="ij")
     cells = torch.stack([rows, columns], dim=-1).flatten(0, 1).float()
     kept = torch.arange(prefix * 2.0).view(prefix, 2) * 1e6 + 0.1
-    table = PositionTable(torch.cat([kept, cells])[None], old, Prefix(position_rows=prefix))
+    table = PositionEmbedding(torch.cat([kept, cells])[None], old, Prefix(position_rows=prefix))
     resized = table.resized(new, convention)[0]
     assert torch.equal(resized[:prefix], kept)
     down, across = resized[prefix:].T.unflatten(1, new)

@@ -4,8 +4,8 @@ from PIL import Image, ImageFilter
 import vitfit
 from tests.pictures import write_table
 from tests.tiny import tiny_bundle
-from vitfit.images.dataset import read_dataset
-from vitfit.images.drawn import draw_receipts
+from vitfit.data.dataset import read_dataset
+from vitfit.workflows.drawn_receipts import draw_receipts
 
 
 @pytest.fixture(scope="module")

@@ -6,10 +6,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from vitfit.images.appearance import NOTICEABLE
-from vitfit.measure.drift import Observed, find_drift
-from vitfit.measure.intervals import codes
-from vitfit.measure.shifts import shift_p_values
+from vitfit.evaluation.appearance import NOTICEABLE
+from vitfit.evaluation.drift import Observed, find_drift
+from vitfit.evaluation.intervals import codes
+from vitfit.evaluation.shifts import shift_p_values
 
 
 def observed(random, name, objects=12, shots=5, likeness=0.7):

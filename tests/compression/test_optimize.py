@@ -8,12 +8,13 @@ import vitfit
 from tests.tiny import tiny_bundle
 from vitfit.adaptation.resize import resize
 from vitfit.bundle import open_bundle
-from vitfit.compression import judge, quantise, search, workshop
+from vitfit.compression import candidates, estimator, search
 from vitfit.compression.guide import fit_guides
-from vitfit.compression.panel import Panel, at_trained_grid
 from vitfit.compression.recovery import RecoveryObjective
 from vitfit.compression.reduced import Reduced
-from vitfit.models.torch_backend import TorchBackend
+from vitfit.compression.teachers import TeacherEnsemble, at_trained_grid
+from vitfit.runtimes.onnx import quantise
+from vitfit.runtimes.pytorch.session import TorchSession
 from vitfit.training.examples import Examples
 from vitfit.training.loop import Plan, run_loop
 
@@ -29,24 +30,24 @@ def trained(tmp_path_factory, marks):
 @pytest.fixture(autouse=True)
 def few_candidates(monkeypatch):
     monkeypatch.setattr(search, "SHARES", (1.0, 0.7, 0.3))
-    monkeypatch.setattr(workshop, "_RECOVERY_STEPS", 20)
-    monkeypatch.setattr(judge, "_MOST_VIEWS", 2)
+    monkeypatch.setattr(candidates, "_RECOVERY_STEPS", 20)
+    monkeypatch.setattr(estimator, "_MOST_VIEWS", 2)
 
 
 @pytest.fixture
 def device(monkeypatch):
     """Stands in for the clock: a graph takes `speeds` by precision, times its share of tokens."""
     speeds = {"float": 100.0, "int8": 50.0}
-    attempt = workshop.Workshop.attempt
+    attempt = candidates.CandidateBuilder.attempt
 
-    def timed(self, design, *model):
-        each = speeds["float" if design.tolerance is None else "int8"] * design.share
-        self._latency = lambda backend: (each, each)
-        return attempt(self, design, *model)
+    def timed(self, compression, *model):
+        each = speeds["float" if compression.tolerance is None else "int8"] * compression.share
+        self._latency = lambda session: (each, each)
+        return attempt(self, compression, *model)
 
-    monkeypatch.setattr(workshop.Workshop, "attempt", timed)
-    monkeypatch.setattr(workshop.Workshop, "_latency", lambda *_: (100.0, 100.0))
-    monkeypatch.setattr(workshop.Workshop, "time_in_turns", lambda *_: None)
+    monkeypatch.setattr(candidates.CandidateBuilder, "attempt", timed)
+    monkeypatch.setattr(candidates.CandidateBuilder, "_latency", lambda *_: (100.0, 100.0))
+    monkeypatch.setattr(candidates.CandidateBuilder, "time_in_turns", lambda *_: None)
     return speeds
 
 
@@ -97,7 +98,7 @@ def test_int8_survives_one_unlucky_timing(trained, marks, tmp_path, device, monk
         device["int8"] = 50.0
 
     device["int8"] = 130.0
-    monkeypatch.setattr(workshop.Workshop, "time_in_turns", timed_again)
+    monkeypatch.setattr(candidates.CandidateBuilder, "time_in_turns", timed_again)
     vitfit.optimize(trained, tmp_path / "out", data=marks, group="sheet", max_drop=50)
     assert "MatMulIntegerToFloat" in operators(tmp_path / "out")
 
@@ -127,14 +128,14 @@ def test_only_a_model_enlarged_since_its_training_gets_a_second_opinion(trained,
     large = vitfit.load(tmp_path / "large")
     assert at_trained_grid(large).contract.size == (64, 96)
 
-    reference, paths = TorchBackend(large), sorted((marks.parent / "images").iterdir())[:12]
-    bench = judge.Judge(
-        reference, paths, (), margin=1, readings=12, caution=judge.USUAL, folder=tmp_path
+    reference, paths = TorchSession(large), sorted((marks.parent / "images").iterdir())[:12]
+    bench = estimator.AccuracyEstimator(
+        reference, paths, (), margin=1, readings=12, caution=estimator.USUAL, folder=tmp_path
     )
     contrary = at_trained_grid(large)
     contrary.module.patch_head.temperature.neg_()
-    assert not bench.consult(Panel(contrary))
-    assert bench.consult(Panel(at_trained_grid(large)))
+    assert not bench.consult(TeacherEnsemble(contrary))
+    assert bench.consult(TeacherEnsemble(at_trained_grid(large)))
     assert bench.loss(reference).estimate == 0
 
 
@@ -158,10 +159,10 @@ def test_recovery_brings_a_reduced_model_back_towards_the_whole(trained, marks, 
 
     before = error()
     plan = Plan(examples=len(learned), batch_size=4, steps=60)
-    run_loop(RecoveryObjective(reduced, Panel(model), learned), plan, description="test")
+    run_loop(RecoveryObjective(reduced, TeacherEnsemble(model), learned), plan, description="test")
     assert error() < 0.8 * before
 
-    two_sizes = RecoveryObjective(reduced, Panel(model, resize(model, (32, 48))), learned)
+    two_sizes = RecoveryObjective(reduced, TeacherEnsemble(model, resize(model, (32, 48))), learned)
     run = run_loop(two_sizes, replace(plan, steps=2), description="test")
     assert run.steps == 2 and not run.stopped
 

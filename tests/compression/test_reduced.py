@@ -13,11 +13,11 @@ from vitfit.adaptation.resize import resize
 from vitfit.compression.estimate import expected_losses
 from vitfit.compression.guide import fit_guides
 from vitfit.compression.merging import match, merge, seniority
-from vitfit.compression.onnx_export import float_graph, serving_graph
-from vitfit.compression.quantise import Quantiser
 from vitfit.compression.reduced import Reduced, schedule
 from vitfit.geometry import Grid
-from vitfit.runtime.onnx_backend import OnnxBackend
+from vitfit.runtimes.onnx.export import float_graph, serving_graph
+from vitfit.runtimes.onnx.quantise import Quantiser
+from vitfit.runtimes.onnx.session import OnnxSession
 
 KINDS = {
     "class token": {},
@@ -100,15 +100,15 @@ def test_a_merged_int8_graph_answers_each_image_whatever_its_neighbours(kind):
     with torch.no_grad():
         expected = module(batch)[0]
     assert np.allclose(
-        OnnxBackend(graph, model.contract).run(batch.numpy()).logits, expected, atol=1e-4
+        OnnxSession(graph, model.contract).run(batch.numpy()).logits, expected, atol=1e-4
     )
 
     small = Quantiser(graph, [batch_of(8, seed=1).numpy()]).graph(1.0)
     onnx.checker.check_model(small)
     batch[0] *= 50
-    backend = OnnxBackend(small, model.contract)
-    alone = np.concatenate([backend.run(image[None].numpy()).logits for image in batch])
-    assert np.allclose(backend.run(batch.numpy()).logits, alone, atol=1e-5)
+    session = OnnxSession(small, model.contract)
+    alone = np.concatenate([session.run(image[None].numpy()).logits for image in batch])
+    assert np.allclose(session.run(batch.numpy()).logits, alone, atol=1e-5)
 
 
 def test_int8_weights_cannot_saturate_and_outlying_channels_do_no_harm():
@@ -120,7 +120,7 @@ def test_int8_weights_cannot_saturate_and_outlying_channels_do_no_harm():
     graph, batch = float_graph(model), batch_of(8).numpy()
     quantiser = Quantiser(graph, [batch_of(16, seed=1).numpy()])
     small = quantiser.graph(1.0)
-    exact, rounded = (OnnxBackend(g, model.contract).run(batch).logits for g in (graph, small))
+    exact, rounded = (OnnxSession(g, model.contract).run(batch).logits for g in (graph, small))
     assert np.abs(rounded - exact).max() < 0.1 * exact.std()
     arrays = map(numpy_helper.to_array, onnx.load_from_string(small).graph.initializer)
     assert [np.abs(a).max() for a in arrays if a.dtype == np.int8 and a.ndim] == [63] * 8
@@ -143,7 +143,7 @@ def test_queries_meet_keys_in_int8_and_the_answer_stays(family, tmp_path):
     small = Quantiser(graph, [batch.numpy()]).graph(1.0)
     onnx.checker.check_model(small)
     assert any(node.output[0].endswith(".keys") for node in onnx.load_from_string(small).graph.node)
-    exact, rounded = (OnnxBackend(g, model.contract).run(batch.numpy()) for g in (graph, small))
+    exact, rounded = (OnnxSession(g, model.contract).run(batch.numpy()) for g in (graph, small))
     assert np.abs(rounded.embedding - exact.embedding).mean() < 0.06 * exact.embedding.std()
 
 

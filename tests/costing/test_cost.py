@@ -13,12 +13,12 @@ from torch.utils.flop_counter import FlopCounterMode
 import vitfit
 from tests.tiny import random_tensors, tiny_bundle
 from vitfit.adaptation.resize import resize
-from vitfit.commands import size_latency
 from vitfit.models.architecture import Architecture
 from vitfit.models.checkpoint import Checkpoint
 from vitfit.models.hub import HubFolder
 from vitfit.models.loading import load_model, model_from
-from vitfit.models.torch_backend import TorchBackend
+from vitfit.runtimes.pytorch.session import TorchSession
+from vitfit.workflows import size_latency
 
 
 def counted_flops(module, size, device="meta"):
@@ -156,7 +156,7 @@ def test_a_resized_swin_is_counted_with_the_windows_that_it_has(tmp_path, method
 def test_the_swin_that_is_timed_is_the_one_that_is_counted(tmp_path, monkeypatch):
     timed = []
     monkeypatch.setattr(
-        size_latency, "TorchBackend", lambda m, _: timed.append(m) or TorchBackend(m)
+        size_latency, "TorchSession", lambda m, _: timed.append(m) or TorchSession(m)
     )
     tiny_swin().save(tmp_path)
     (cost,) = vitfit.cost(tmp_path, size=(96, 128), measure=True)

@@ -8,8 +8,9 @@ import vitfit
 from tests.checkpoints import save_timm
 from tests.marks import draw_marks
 from vitfit.bundle import open_bundle
-from vitfit.commands import fit_stages, gate
-from vitfit.compression import judge, search, workshop
+from vitfit.commands import gate
+from vitfit.compression import candidates, estimator, search
+from vitfit.workflows import fit as fit_workflow
 
 QUICK = ("--group", "sheet", "--steps", 4)
 
@@ -17,8 +18,8 @@ QUICK = ("--group", "sheet", "--steps", 4)
 @pytest.fixture(autouse=True)
 def few_candidates(monkeypatch):
     monkeypatch.setattr(search, "SHARES", (1.0,))
-    monkeypatch.setattr(judge, "_MOST_VIEWS", 1)
-    monkeypatch.setattr(workshop, "_RECOVERY_STEPS", 2)
+    monkeypatch.setattr(estimator, "_MOST_VIEWS", 1)
+    monkeypatch.setattr(candidates, "_RECOVERY_STEPS", 2)
     monkeypatch.setattr(search, "TOLERANCES", (0.08,))
 
 
@@ -27,8 +28,8 @@ def test_the_whole_job_beats_its_baseline_and_scores_the_test_data_once(
 ):
     data = draw_marks(tmp_path, objects=30, size=(128, 192), side=8)
     test = draw_marks(tmp_path, objects=40, size=(128, 192), side=8, seed=1, name="test.csv")
-    out, scored, trial = tmp_path / "out", [], gate.Ground.trial
-    monkeypatch.setattr(gate.Ground, "trial", lambda *args: scored.append(1) or trial(*args))
+    out, scored, trial = tmp_path / "out", [], gate.EvaluationSet.trial
+    monkeypatch.setattr(gate.EvaluationSet, "trial", lambda *args: scored.append(1) or trial(*args))
     done = cli(
         "fit",
         pretrained,
@@ -100,11 +101,11 @@ def framed_marks(tmp_path):
 def test_a_missed_budget_tries_a_smaller_grid_and_a_located_crop(
     pretrained, framed_marks, tmp_path, monkeypatch, budget_ms, met
 ):
-    def a_millisecond_a_patch(self, backend):
-        return (float(backend.contract.grid.cells),) * 2
+    def a_millisecond_a_patch(self, session):
+        return (float(session.contract.grid.cells),) * 2
 
-    monkeypatch.setattr(workshop.Workshop, "_latency", a_millisecond_a_patch)
-    monkeypatch.setattr(fit_stages.Classroom, "seconds_each", lambda *_: 0.384)
+    monkeypatch.setattr(candidates.CandidateBuilder, "_latency", a_millisecond_a_patch)
+    monkeypatch.setattr(fit_workflow.Experiment, "seconds_each", lambda *_: 0.384)
     options = {"size": "128x192", "group": "sheet", "steps": 2, "slice": "camera", "time": "1h"}
     result = vitfit.fit(
         pretrained, framed_marks, tmp_path / "out", max_latency=budget_ms, **options
@@ -143,7 +144,7 @@ def test_a_size_that_is_turned_round_is_pointed_out(cli, pretrained, marks, tmp_
 def test_bad_input_gets_one_line_before_any_work(
     cli, pretrained, marks, tmp_path, monkeypatch, change, words
 ):
-    monkeypatch.setattr(fit_stages.Classroom, "teach", None)
+    monkeypatch.setattr(fit_workflow.Experiment, "teach", None)
     given = {
         "model": pretrained,
         "data": marks,

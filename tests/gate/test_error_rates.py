@@ -5,9 +5,9 @@ import pytest
 
 from benchmarks import simulations
 from benchmarks.simulations import draw_changes, fails, hardness, independent, mixed, passes
-from vitfit.measure.compare import compare
-from vitfit.measure.scores import Scores
-from vitfit.shipping.gate import accuracy_rule, overall_outcome, parts_rule
+from vitfit.evaluation.compare import compare
+from vitfit.evaluation.scores import Scores
+from vitfit.release.rules import accuracy_rule, overall_outcome, parts_rule
 
 
 def compared(layout, changes, columns=None):

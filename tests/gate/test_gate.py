@@ -9,10 +9,9 @@ from tests.colours import colour_files, colour_graph, save_bundle
 from tests.pictures import save_scenes, write_table
 from tests.two_views import LABELS, middle_view, whole_view, write_test
 from vitfit.bundle import GRAPH, open_bundle
-from vitfit.commands import subjects
-from vitfit.images.duplicates import TRAINED_ON
-from vitfit.images.splits import prepare_splits
-from vitfit.shipping.verdicts import read_verdicts
+from vitfit.data.leaks.duplicates import TRAINED_ON
+from vitfit.data.splits import prepare_splits
+from vitfit.release.verdicts import read_verdicts
 
 QUARTER = range(0, 96, 4)
 
@@ -20,7 +19,7 @@ QUARTER = range(0, 96, 4)
 @pytest.fixture(autouse=True)
 def fixed_memory(monkeypatch):
     """Starting a process for each model would be most of these tests' time."""
-    monkeypatch.setattr(subjects, "peak_memory", lambda *_: 100_000_000)
+    monkeypatch.setattr(loaded_models, "peak_memory", lambda *_: 100_000_000)
 
 
 @pytest.fixture

@@ -1,7 +1,7 @@
 import pytest
 
 from vitfit import InputError
-from vitfit.shipping.policy import Policy, read_policy
+from vitfit.release.policy import Policy, read_policy
 
 
 def test_a_file_as_an_editor_saves_it_with_a_flag_over_one_key(tmp_path):

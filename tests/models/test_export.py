@@ -22,7 +22,7 @@ from tests.checkpoints import (
 from tests.tiny import LABELS, tiny_bundle
 from vitfit import InputError
 from vitfit.images.preprocess import load_pixels, normalise
-from vitfit.runtime.onnx_backend import open_session
+from vitfit.runtimes.onnx.session import open_session
 
 SOURCES = [("timm", name) for name in TIMM] + [("transformers", name) for name in TRANSFORMERS]
 # The words that each refusal must hold. Every other export must work.

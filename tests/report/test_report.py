@@ -13,12 +13,12 @@ from PIL import Image
 import vitfit
 from tests.colours import colour_files
 from tests.two_views import LABELS, middle_view, whole_view, write_test
+from vitfit.data.dataset import Dataset
+from vitfit.data.defects import Defect
+from vitfit.evaluation.accuracy import evaluate
+from vitfit.evaluation.scores import Scores
 from vitfit.geometry import Size
-from vitfit.images.dataset import Dataset
 from vitfit.images.decode import Box
-from vitfit.images.defects import Defect
-from vitfit.measure.evaluation import evaluate
-from vitfit.measure.scores import Scores
 from vitfit.report import records
 from vitfit.report.findings import cnn_findings, findings
 from vitfit.report.pictures import thumbnail

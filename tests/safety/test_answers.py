@@ -12,8 +12,8 @@ from PIL import Image
 import vitfit
 from tests.marks import draw_marks
 from tests.pictures import scene
-from vitfit.compression import search, workshop
-from vitfit.models import torch_backend
+from vitfit.compression import candidates, search
+from vitfit.runtimes.pytorch import session as torch_backend
 from vitfit.training import finetune
 
 
@@ -33,7 +33,7 @@ def trained(pretrained, marks, tmp_path_factory):
 @pytest.fixture(scope="module")
 def damaged_by_compression(trained, marks, tmp_path_factory):
     """A bundle whose search chose a file with far less evidence for holes than its weights have."""
-    real, output = workshop.serving_graph, tmp_path_factory.mktemp("compressed") / "model"
+    real, output = candidates.serving_graph, tmp_path_factory.mktemp("compressed") / "model"
 
     def blunted(module, read, contract):
         def changed(batch):
@@ -43,11 +43,11 @@ def damaged_by_compression(trained, marks, tmp_path_factory):
         return real(module, changed, contract)
 
     def the_last(self):
-        self.shop.attempt(search.Design(share=0.99))
-        return search.Outcome(self.shop.attempts[-1], tuple(self.shop.attempts), 1)
+        self.builder.attempt(search.CompressionConfig(share=0.99))
+        return search.Outcome(self.builder.attempts[-1], tuple(self.builder.attempts), 1)
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(workshop, "serving_graph", blunted)
+        patch.setattr(candidates, "serving_graph", blunted)
         patch.setattr(search._Search, "explore", lambda self: None)
         patch.setattr(search._Search, "outcome", the_last)
         vitfit.optimize(trained, output, data=marks, group="sheet")
@@ -137,7 +137,7 @@ def test_confidence_counts_how_rare_a_defect_is(pretrained, tmp_path):
 
 
 def test_a_short_time_leaves_no_validation_image_out(pretrained, tmp_path, monkeypatch):
-    monkeypatch.setattr(finetune._Session, "_affordable", lambda *_, **__: 16)
+    monkeypatch.setattr(finetune._FineTuning, "_affordable", lambda *_, **__: 16)
     data = draw_marks(tmp_path, objects=60, size=(32, 48))
     vitfit.train(pretrained, data, "out", group="sheet", steps=1, min_recall={"hole": 0.8})
     assert vitfit.load("out").history[-1].details["validation_images"] == 36
@@ -150,8 +150,8 @@ def test_five_defects_are_cross_validated(cli, pretrained, tmp_path):
 
 
 def test_steps_that_the_time_cut_short_are_said(cli, pretrained, marks, monkeypatch):
-    real = finetune._Session._limits
-    monkeypatch.setattr(finetune._Session, "_limits", lambda *args: (real(*args)[0], 1e-6))
+    real = finetune._FineTuning._limits
+    monkeypatch.setattr(finetune._FineTuning, "_limits", lambda *args: (real(*args)[0], 1e-6))
     done = cli(
         "train", pretrained, marks, "-o", "out", "--group", "sheet", "--steps", 150, "--time", "9m"
     )

@@ -11,11 +11,11 @@ from hypothesis import strategies as st
 
 import vitfit
 from tests.pictures import contract, scene
+from vitfit.data.splits import prepare_splits
+from vitfit.data.survey import survey
 from vitfit.errors import InputError
 from vitfit.images.decode import open_picture
 from vitfit.images.preprocess import load_pixels
-from vitfit.images.splits import prepare_splits
-from vitfit.images.survey import survey
 from vitfit.models.loading import load_model
 
 

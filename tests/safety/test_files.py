@@ -21,7 +21,7 @@ from tests.tiny import tiny_bundle
 from tests.two_views import write_test
 from vitfit.bundle import checksum, open_bundle
 from vitfit.models.model import Model
-from vitfit.training import journal, loop
+from vitfit.training import loop, run_state
 
 FORMAT_1 = Path(__file__).parents[1] / "fixtures" / "registry-1" / "versions"
 QUICK = "--group sheet --steps 2 --size 32x48"
@@ -95,7 +95,7 @@ def interrupt():
 
 
 def cut_short(run, monkeypatch, command):
-    on_first_call(monkeypatch, journal, "write_state", interrupt)
+    on_first_call(monkeypatch, run_state, "write_state", interrupt)
     assert run(RUNS[command]).status == 130
 
 
@@ -311,7 +311,7 @@ def test_a_checkpoint_on_a_full_disk_is_status_3(run, monkeypatch):
 def allocate_in_onnx_runtime():
     from onnx import TensorProto, helper
 
-    from vitfit.runtime.onnx_backend import open_session
+    from vitfit.runtimes.onnx.session import open_session
 
     graph = helper.make_graph(
         [helper.make_node("ConstantOfShape", ["shape"], ["zeros"])],

@@ -4,10 +4,10 @@ import numpy as np
 from PIL import Image
 
 from tests.pictures import scene, write_table
-from vitfit.images.dataset import read_dataset
-from vitfit.images.duplicates import find_leaks
-from vitfit.images.splits import prepare_splits
-from vitfit.images.survey import survey
+from vitfit.data.dataset import read_dataset
+from vitfit.data.leaks.duplicates import find_leaks
+from vitfit.data.splits import prepare_splits
+from vitfit.data.survey import survey
 
 
 def table_of(folder, name, pictures):

@@ -45,15 +45,15 @@ def test_the_gate_uses_the_group_column_of_training(cli, trained, tmp_path):
 
 
 def test_optimize_holds_out_what_training_held_out(trained, pretrained, marks, monkeypatch):
-    from vitfit.images.splits import prepare_splits
+    from vitfit.data.splits import prepare_splits
 
-    held, real = [], search.Workshop.__init__
+    held, real = [], search.CandidateBuilder.__init__
 
-    def watched(self, model, brief, *others):
-        held.extend(brief.held_out.paths)
-        real(self, model, brief, *others)
+    def watched(self, model, config, *others):
+        held.extend(config.held_out.paths)
+        real(self, model, config, *others)
 
-    monkeypatch.setattr(search.Workshop, "__init__", watched)
+    monkeypatch.setattr(search.CandidateBuilder, "__init__", watched)
     vitfit.optimize(trained, "fast", data=marks, group="sheet")
     assert held == [
         *prepare_splits(marks, group="sheet", seed=1, hold_out_test=False).validation.paths

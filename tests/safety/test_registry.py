@@ -9,7 +9,7 @@ import pytest
 
 from tests.colours import colour_bundle
 from vitfit import InputError, release
-from vitfit.shipping import registry
+from vitfit.release import registry
 
 LOG = Path("registry", registry.DATABASE)
 

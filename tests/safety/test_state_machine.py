@@ -26,11 +26,10 @@ from tests.colours import colour_files, save_bundle
 from tests.two_views import write_test
 from vitfit import InputError, release
 from vitfit.bundle import MANIFEST, checksum
-from vitfit.commands import subjects
-from vitfit.images.duplicates import TRAINED_ON
-from vitfit.images.survey import survey
-from vitfit.measure.latency import time_backends
-from vitfit.shipping.registry import DATABASE, live_bundle
+from vitfit.data.leaks.duplicates import TRAINED_ON
+from vitfit.data.survey import survey
+from vitfit.evaluation.latency import time_pipelines
+from vitfit.release.registry import DATABASE, live_bundle
 
 IMAGES = 36
 OUTPUTS = st.sampled_from(["a", "b"])
@@ -217,10 +216,10 @@ class Site(RuleBasedStateMachine):
 @pytest.fixture
 def new_site(tmp_path, monkeypatch):
     """Measuring memory, and timing more runs than the gate needs, would be most of the time."""
-    monkeypatch.setattr(subjects, "peak_memory", lambda *_: 100_000_000)
+    monkeypatch.setattr(loaded_models, "peak_memory", lambda *_: 100_000_000)
     monkeypatch.setattr(
         "vitfit.commands.gate.time_backends",
-        lambda *args, **options: time_backends(*args, **options, runs=options["fewest_runs"]),
+        lambda *args, **options: time_pipelines(*args, **options, runs=options["fewest_runs"]),
     )
     wrong = [index for index in range(IMAGES) if index // 3 % 3]
     data = write_test(tmp_path, IMAGES, groups=IMAGES, middle_errs=wrong)

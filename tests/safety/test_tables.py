@@ -8,11 +8,11 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from tests.pictures import save_scenes, write_table
+from vitfit.data.dataset import dataset_of, read_dataset
+from vitfit.data.defects import find_defects
+from vitfit.data.layouts import read_parts
+from vitfit.data.listing import list_images
 from vitfit.errors import InputError
-from vitfit.images.dataset import dataset_of, read_dataset
-from vitfit.images.defects import find_defects
-from vitfit.images.layouts import read_parts
-from vitfit.images.listing import list_images
 
 BOX = (4, 8, 12, 16)
 

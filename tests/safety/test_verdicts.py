@@ -15,7 +15,7 @@ QUARTER = range(0, 96, 4)
 def in_a_folder_of_its_own(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     # Starting a process for each model would be most of these tests' time.
-    monkeypatch.setattr("vitfit.commands.subjects.peak_memory", lambda *_: 100_000_000)
+    monkeypatch.setattr("vitfit.workflows.loaded_model.peak_memory", lambda *_: 100_000_000)
 
 
 @pytest.fixture

@@ -91,8 +91,8 @@ def test_vetting_keeps_to_its_share_and_survives_an_interruption(
 ):
     rounds, vet = [], vetting.vet
 
-    def counted(network, validation, count, team):
-        found = vet(network, validation, count, team)
+    def counted(network, validation, count, distributed):
+        found = vet(network, validation, count, distributed)
         rounds.append(found[2])
         assert found[2] <= PASSES_EACH * count
         return found

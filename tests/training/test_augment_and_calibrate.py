@@ -3,8 +3,8 @@ import pytest
 import torch
 
 from tests.tiny import tiny_model
-from vitfit.runtime.decision import decide, softmax
-from vitfit.training.calibration import Calibration, calibrate, with_thresholds
+from vitfit.tasks.classify.calibration import Calibration, calibrate, with_thresholds
+from vitfit.tasks.classify.decision import decide, softmax
 
 
 def drawn_logits(count, seed=0):

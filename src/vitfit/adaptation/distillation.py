@@ -51,8 +51,8 @@ class SelfDistillation(Objective):
     def forward(self, batch: Batch) -> Tensor:
         contracts = (self.student.model.contract, self.teacher.model.contract)
         views = [
-            random_view(self._canvases, index, contracts, dice)
-            for index, dice in zip(batch.indices, batch.generators, strict=True)
+            random_view(self._canvases, index, contracts, random)
+            for index, random in zip(batch.indices, batch.generators, strict=True)
         ]
         ours, theirs = (torch.stack(side).to(self.device) for side in zip(*views, strict=True))
         with torch.no_grad():

@@ -10,7 +10,7 @@ _MOST_WINDOW_GROWTH = 4
 
 
 @dataclass(frozen=True)
-class Recipe:
+class ResizeMethod:
     convention: Convention
     redraw: bool = False
     """Draw a sine-cosine table afresh."""
@@ -20,32 +20,32 @@ class Recipe:
     """Where the image shrinks, shrink the patch kernel's pattern part of the way with it."""
 
 
-def library_recipe(library: Convention) -> Recipe:
-    return Recipe(library, scale_windows=library == "timm")
+def library_recipe(library: Convention) -> ResizeMethod:
+    return ResizeMethod(library, scale_windows=library == "timm")
 
 
-def best_recipe(model: Model, new: Contract) -> Recipe:
+def best_recipe(model: Model, new: Contract) -> ResizeMethod:
     """The rule for when there are no images to measure on."""
     old = model.contract
     if old.positions == "sincos":
-        return Recipe("transformers", redraw=True)
+        return ResizeMethod("transformers", redraw=True)
     if old.positions == "windows" and growth(old, new) > _MOST_WINDOW_GROWTH:
-        return Recipe("timm")
+        return ResizeMethod("timm")
     if old.positions != "learned":
         return library_recipe("timm")
     if "dinov2" in model.architecture.name:
         # It was trained on crops of several sizes, with its table resized in this way.
-        return Recipe("transformers")
-    return Recipe("torchvision", temperature=True)
+        return ResizeMethod("transformers")
+    return ResizeMethod("torchvision", temperature=True)
 
 
-def alternatives(model: Model, new: Contract) -> dict[str, Recipe]:
+def alternatives(model: Model, new: Contract) -> dict[str, ResizeMethod]:
     """Recipes that help some models and harm others, so that only images can choose them."""
     best, old = best_recipe(model, new), model.contract
     assert old.grid and new.grid
     recipes = {}
     if old.positions == "sincos":
-        recipes["table resized"] = Recipe("torchvision", temperature=True)
+        recipes["table resized"] = ResizeMethod("torchvision", temperature=True)
     elif old.positions == "windows":
         recipes["windows kept"] = library_recipe("transformers")
     elif not best.temperature and growth(old, new) != 1:

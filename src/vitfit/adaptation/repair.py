@@ -18,7 +18,7 @@ from vitfit.images.preprocess import Pixels
 from vitfit.models.devices import torch_device
 from vitfit.models.model import Model
 from vitfit.progress import log, task
-from vitfit.runtime.backend import Device
+from vitfit.runtime import Device
 from vitfit.training.loop import Plan, run_loop
 
 PLAIN, RULE = "timm's resize", "rule without images"
@@ -59,9 +59,11 @@ def check(
     source: Model, resized: Model, paths: Sequence[Path], *, seed: int = 0, device: Device = "auto"
 ) -> Model:
     """`resized` as it is, with its agreement in its history."""
-    trial = _Trial(source, resized.contract, _shuffled(paths, seed)[:_MOST_HELD_OUT], device)
-    trial.enter("without repair", resized)
-    return trial.winner("check")
+    candidates = _Candidates(
+        source, resized.contract, _shuffled(paths, seed)[:_MOST_HELD_OUT], device
+    )
+    candidates.enter("without repair", resized)
+    return candidates.winner("check")
 
 
 def repair(
@@ -87,13 +89,13 @@ def repair(
     if len(paths) < held_out + FEWEST_TO_LEARN_FROM:
         held_out = len(paths)
         log.warning("%d images are too few to learn from: give a few hundred", len(paths))
-    trial = _Trial(source, contract, paths[:held_out], device)
+    candidates = _Candidates(source, contract, paths[:held_out], device)
     plain = library_recipe("timm")
-    trial.enter(PLAIN, follow(plain, source, contract))
+    candidates.enter(PLAIN, follow(plain, source, contract))
     if best_recipe(source, contract) != plain:
-        trial.enter(RULE, resized)
+        candidates.enter(RULE, resized)
     for name, recipe in alternatives(source, contract).items():
-        trial.enter(name, follow(recipe, source, contract))
+        candidates.enter(name, follow(recipe, source, contract))
 
     views = _affordable_views(source, resized)
     batch_size = min(max(views // _FEWEST_STEPS, 2), 8)
@@ -101,18 +103,18 @@ def repair(
     canvas = canvas_contract(contract, source.contract)
     most = min(steps * batch_size, int(_MOST_BYTES / (math.prod(canvas.size) * canvas.channels)))
     canvases = read_all(paths[held_out:][:most], canvas)
-    spoken_for = time.monotonic() - began + 2 * trial.seconds_each
+    spoken_for = time.monotonic() - began + 2 * candidates.seconds_each
     left = None if seconds is None else seconds - spoken_for
     if not canvases or (left is not None and left <= 0):
-        return trial.winner("repair")
-    objective = SelfDistillation(trial.closest(), source, canvases)
+        return candidates.winner("repair")
+    objective = SelfDistillation(candidates.closest(), source, canvases)
     plan = Plan(examples=len(canvases), batch_size=batch_size, steps=steps, seconds=left, seed=seed)
     run = run_loop(objective, plan, description="Repairing", device=device)
-    trial.enter(DISTILLED, objective.result())
+    candidates.enter(DISTILLED, objective.result())
     # Where there was little to repair, half of what was learned often keeps less of the noise.
     objective.adjustments.halve()
-    trial.enter(HALVED, objective.result())
-    return trial.winner("repair", learned_from=len(canvases), steps=run.steps)
+    candidates.enter(HALVED, objective.result())
+    return candidates.winner("repair", learned_from=len(canvases), steps=run.steps)
 
 
 def _affordable_views(source: Model, resized: Model) -> int:
@@ -131,7 +133,7 @@ def _affordable_views(source: Model, resized: Model) -> int:
     return max(round(passes / (1 + 3 * work(resized) / work(source))), _FEWEST_VIEWS)
 
 
-class _Trial:
+class _Candidates:
     """Candidates for one contract, judged against the source on the same images."""
 
     def __init__(

@@ -8,7 +8,7 @@ from pydantic import JsonValue
 from timm.layers import resample_patch_embed
 
 from vitfit.adaptation.kernel import narrowed
-from vitfit.adaptation.recipes import Recipe, best_recipe, library_recipe
+from vitfit.adaptation.recipes import ResizeMethod, best_recipe, library_recipe
 from vitfit.adaptation.temperature import sharpened_evenly
 from vitfit.adaptation.windows import offset_tables, windowed
 from vitfit.bundle import Fate
@@ -18,8 +18,8 @@ from vitfit.geometry import Grid, SizeLike, grid_of, parse_size
 from vitfit.models.architecture import Tensors
 from vitfit.models.families import KERNEL
 from vitfit.models.model import Model
-from vitfit.models.position_table import PositionTable
-from vitfit.runtime import fixed_image
+from vitfit.models.position_embedding import PositionEmbedding
+from vitfit.runtimes import reference_output
 
 Method = Literal["auto", "timm", "transformers", "torchvision"]
 
@@ -65,7 +65,7 @@ def resized_contract(
     return old.changed(size=size, patch=new_patch, grid=grid, **framing)
 
 
-def follow(recipe: Recipe, model: Model, contract: Contract) -> Model:
+def follow(recipe: ResizeMethod, model: Model, contract: Contract) -> Model:
     """`model` under a contract from `resized_contract`."""
     old, architecture, tensors = model.contract, model.architecture, model.tensors()
     resampled: Tensors = {}
@@ -77,7 +77,7 @@ def follow(recipe: Recipe, model: Model, contract: Contract) -> Model:
         architecture = architecture.with_args(img_size=contract.size, patch_size=contract.patch)
         if contract.patch != old.patch:
             resampled[KERNEL] = resample_patch_embed(tensors[KERNEL], list(contract.patch))
-        if contract.grid != old.grid or model.finest_table:
+        if contract.grid != old.grid or model.finest_positions:
             if old.positions == "windows":
                 architecture = windowed(model, architecture, contract.grid, recipe)
             resampled |= offset_tables(model.encoder, architecture.skeleton(), recipe)
@@ -99,16 +99,16 @@ def follow(recipe: Recipe, model: Model, contract: Contract) -> Model:
         details=details,
         architecture=architecture,
         contract=contract,
-        attachments=model.attachments | {fixed_image.BEFORE: model.reading().encoded()},
-        finest_table=None,
+        attachments=model.attachments | {reference_output.BEFORE: model.reading().encoded()},
+        finest_positions=None,
     )
 
 
-def _position_table(recipe: Recipe, model: Model, grid: Grid) -> Tensors:
+def _position_table(recipe: ResizeMethod, model: Model, grid: Grid) -> Tensors:
     old, rows = model.contract, model.tensors().get("pos_embed")
     if rows is None or old.grid is None:
         return {}
-    table, finest = PositionTable(rows, old.grid, old.prefix), model.finest_table
+    table, finest = PositionEmbedding(rows, old.grid, old.prefix), model.finest_positions
     if finest and torch.equal(finest.resized(old.grid, "transformers"), rows):
         table = finest
     redrawn = table.redrawn(grid) if recipe.redraw else None

@@ -46,7 +46,7 @@ def random_view(
     canvases: Sequence[Pixels] | Examples,
     index: int,
     contracts: Sequence[Contract],
-    dice: np.random.Generator,
+    random: np.random.Generator,
     blended: float = 0.8,
 ) -> list[Tensor]:
     """One random crop as each contract's input, mixed with another's with probability `blended`.
@@ -54,20 +54,23 @@ def random_view(
     The teacher labels whatever it is shown, so blends make new examples out of few images
     (arXiv 2106.05237).
     """
-    crops = [_random_crop(canvases[index], dice)]
+    crops = [_random_crop(canvases[index], random)]
     weights = [1.0]
-    if dice.random() < blended:
-        crops.append(_random_crop(canvases[int(dice.integers(len(canvases)))], dice))
-        weights = [share := dice.uniform(0.5, 1), 1 - share]
+    if random.random() < blended:
+        crops.append(_random_crop(canvases[int(random.integers(len(canvases)))], random))
+        weights = [share := random.uniform(0.5, 1), 1 - share]
     batches = [as_batch([scaled(crop, each) for crop in crops], each) for each in contracts]
     return [(torch.tensor(weights).view(-1, 1, 1, 1) * batch).sum(dim=0) for batch in batches]
 
 
-def _random_crop(canvas: Pixels, dice: np.random.Generator) -> Pixels:
-    area, shape = dice.uniform(_SMALLEST_AREA, 1), math.exp(dice.uniform(-0.25, 0.25))
+def _random_crop(canvas: Pixels, random: np.random.Generator) -> Pixels:
+    area, shape = random.uniform(_SMALLEST_AREA, 1), math.exp(random.uniform(-0.25, 0.25))
     height, width = (
         max(1, round(side * min(1, math.sqrt(area * stretch))))
         for side, stretch in zip(canvas.shape, (shape, 1 / shape), strict=False)
     )
-    top, left = dice.integers(len(canvas) - height + 1), dice.integers(canvas.shape[1] - width + 1)
-    return canvas[top : top + height, left : left + width][:, :: dice.choice([1, -1])]
+    top, left = (
+        random.integers(len(canvas) - height + 1),
+        random.integers(canvas.shape[1] - width + 1),
+    )
+    return canvas[top : top + height, left : left + width][:, :: random.choice([1, -1])]

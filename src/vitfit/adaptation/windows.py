@@ -7,14 +7,16 @@ from timm.layers import resize_rel_pos_bias_table
 from torch import Tensor
 from torch.nn import functional
 
-from vitfit.adaptation.recipes import Recipe
+from vitfit.adaptation.recipes import ResizeMethod
 from vitfit.geometry import Grid
 from vitfit.models.architecture import Architecture, Tensors
 from vitfit.models.families import Encoder, family_of
 from vitfit.models.model import Model
 
 
-def windowed(model: Model, architecture: Architecture, grid: Grid, recipe: Recipe) -> Architecture:
+def windowed(
+    model: Model, architecture: Architecture, grid: Grid, recipe: ResizeMethod
+) -> Architecture:
     """A Swin's architecture with its windows laid out for `grid`."""
     if recipe.scale_windows:
         old_grid = model.encoder.patch_embed.grid_size
@@ -31,7 +33,7 @@ def windowed(model: Model, architecture: Architecture, grid: Grid, recipe: Recip
     return architecture.changed(window_padding=recipe.convention)
 
 
-def offset_tables(encoder: Encoder, skeleton: Encoder, recipe: Recipe) -> Tensors:
+def offset_tables(encoder: Encoder, skeleton: Encoder, recipe: ResizeMethod) -> Tensors:
     """The biases of each of `encoder`'s windows that has another shape in `skeleton`."""
     keeps_windows = family_of(encoder).positions(encoder) == "windows" and not recipe.scale_windows
     tables = {}
@@ -60,7 +62,7 @@ def _trimmed(table: Tensor, old: Grid, new: Grid) -> Tensor:
     return kept[: _offsets(new).rows, : _offsets(new).columns].flatten(0, 1)
 
 
-def _resized(table: Tensor, old: Grid, new: Grid, recipe: Recipe) -> Tensor:
+def _resized(table: Tensor, old: Grid, new: Grid, recipe: ResizeMethod) -> Tensor:
     """(offsets + any rows for the class token) x heads."""
     offsets, class_rows = table.tensor_split([_offsets(old).cells])
     if recipe.convention == "timm":

@@ -9,7 +9,7 @@ from vitfit.cli import options
 from vitfit.cli.output import print_json, print_line, print_table, showing_progress
 
 if TYPE_CHECKING:
-    from vitfit.measure.drift import Audit, Shift, Source
+    from vitfit.evaluation.drift import Audit, Shift, Source
 
 _PLACES = "A file or folder (repeat for more), or a table."
 _SOURCES_SHOWN = 12

@@ -39,7 +39,7 @@ def bench(
 
 
 def _print_timings(result: "BenchResult") -> None:
-    from vitfit.measure.latency import RUNS_FOR
+    from vitfit.evaluation.latency import RUNS_FOR
     from vitfit.report.tables import timing_rows
 
     for size in dict.fromkeys(timing.batch for timing in result.timings):

@@ -11,7 +11,7 @@ from vitfit.cli.output import print_json, print_line, showing_progress
 from vitfit.cli.verdict import print_evidence
 
 if TYPE_CHECKING:
-    from vitfit.commands.fit_request import FitResult
+    from vitfit.workflows.fit_request import FitResult
 
 _REPORT = "Report"
 
@@ -105,7 +105,7 @@ def fit(
 
 def print_fit(result: "FitResult", registry: Path, against: str | None, test: list[str]) -> None:
     """The last screen: the numbers, the verdict, and what to do next."""
-    from vitfit.shipping.registry import live_release
+    from vitfit.release.registry import live_release
 
     report = result.report
     assert report.evidence is not None, "fit always scores its model"

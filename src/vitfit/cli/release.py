@@ -10,7 +10,7 @@ from vitfit.cli import options
 from vitfit.cli.output import print_json, print_line, print_table, printable
 
 if TYPE_CHECKING:
-    from vitfit.shipping.registry import Release
+    from vitfit.release.registry import Release
 
 release = Typer(help="Promote a bundle to live, roll back, or list versions.", no_args_is_help=True)
 
@@ -27,7 +27,7 @@ def promote(
     json: options.Json = False,
 ) -> None:
     """Copy a bundle into the registry and make it live."""
-    from vitfit.commands.release import promote
+    from vitfit.release.promotion import promote
 
     _print_live(promote(model, registry=registry, force=force), json)
 
@@ -40,7 +40,7 @@ def rollback(
     json: options.Json = False,
 ) -> None:
     """Make an earlier version live again."""
-    from vitfit.commands.release import rollback
+    from vitfit.release.promotion import rollback
 
     _print_live(rollback(registry=registry, steps=steps, to=to), json)
 
@@ -50,8 +50,8 @@ def list_versions(
     registry: options.Registry = Path("registry"), json: options.Json = False
 ) -> None:
     """Show every version, oldest first, and when each went live."""
-    from vitfit.commands import release as command
-    from vitfit.shipping.registry import registry_damage
+    from vitfit.release import promotion as command
+    from vitfit.release.registry import registry_damage
 
     versions, faults = command.list(registry=registry), registry_damage(registry)
     damage = {each.version: each.damage() if faults else None for each in versions}

@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING
 from vitfit.cli.output import print_line, print_table
 
 if TYPE_CHECKING:
+    from vitfit.release.verdicts import Verdict
     from vitfit.report.records import Evidence
-    from vitfit.shipping.verdicts import Verdict
 
 
 def print_evidence(evidence: "Evidence") -> None:

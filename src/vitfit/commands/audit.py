@@ -6,21 +6,21 @@ from pathlib import Path
 import numpy as np
 
 from vitfit import staging
-from vitfit.commands.backends import open_backend
-from vitfit.commands.checks import check_any_exists
+from vitfit.data.attributes import automatic_columns, wanted_columns
+from vitfit.data.dataset import Dataset
+from vitfit.data.listing import Places, list_images
+from vitfit.data.survey import Survey, survey_each
 from vitfit.errors import InputError
-from vitfit.images.appearance import appearances
-from vitfit.images.attributes import automatic_columns, wanted_columns
-from vitfit.images.contact_sheet import contact_sheet
-from vitfit.images.dataset import Dataset
-from vitfit.images.listing import Places, list_images
-from vitfit.images.survey import Survey, survey_each
-from vitfit.measure.drift import Audit, Indices, Observed, find_drift
-from vitfit.measure.scores import UNKNOWN, match_classes
+from vitfit.evaluation.appearance import appearances
+from vitfit.evaluation.drift import Audit, Indices, Observed, find_drift
+from vitfit.evaluation.scores import UNKNOWN, match_classes
+from vitfit.pipeline import run_files
 from vitfit.progress import log, track
-from vitfit.runtime.backend import Backend, Device
-from vitfit.runtime.decision import decide, softmax
-from vitfit.runtime.pipeline import run_files
+from vitfit.report.contact_sheet import contact_sheet
+from vitfit.runtime import Device, Session
+from vitfit.tasks.classify.decision import decide, softmax
+from vitfit.workflows.checks import check_any_exists
+from vitfit.workflows.opening import open_backend
 
 _SHEET_ROWS = 8
 
@@ -50,9 +50,9 @@ def audit(
         staging.reserve(Path(output), overwrite=overwrite, inputs=[model, *sides[0], *sides[1]])
     for places in sides:
         check_any_exists(places)
-    backend = open_backend(model, device=device)
+    session = open_backend(model, device=device)
     old, new = (
-        list_images(places, backend.contract.labels, group=group, no_group=no_group)
+        list_images(places, session.contract.labels, group=group, no_group=no_group)
         for places in sides
     )
     if output is not None:  # A folder or a table may list an earlier picture of examples.
@@ -60,37 +60,37 @@ def audit(
     old_survey, new_survey = survey_each([old.paths, new.paths])
     wanted = wanted_columns(new, automatic_columns(new_survey), slice or ())
     columns = wanted | _telling(_origins(old, old_survey), _origins(new, new_survey))
-    result = find_drift(observe(backend, old), observe(backend, new), columns, seed)
+    result = find_drift(observe(session, old), observe(session, new), columns, seed)
     if output is not None:
         with staging.staged(Path(output), overwrite=overwrite) as file:
             contact_sheet(_example_rows(result)).save(file)
     return result
 
 
-def observe(backend: Backend, dataset: Dataset) -> Observed:
+def observe(session: Session, dataset: Dataset) -> Observed:
     """Run the model over the images, and measure how they look."""
     embeddings, predicted = [], np.full(len(dataset), UNKNOWN)
-    answers = track(run_files(backend, dataset.paths), "Embedding images", len(dataset))
+    answers = track(run_files(session, dataset.paths), "Embedding images", len(dataset))
     for index, outputs in enumerate(answers):
         if isinstance(outputs, InputError):
             raise outputs
         embeddings.append(outputs.embedding)
-        if outputs.logits is not None and backend.contract.labels:
-            predicted[index] = decide(softmax(outputs.logits)[0], backend.contract)
+        if outputs.logits is not None and session.contract.labels:
+            predicted[index] = decide(softmax(outputs.logits)[0], session.contract)
     return Observed(
         paths=dataset.paths,
         groups=dataset.groups,
         embeddings=np.concatenate(embeddings),
-        appearances=appearances(dataset.paths, backend.contract.sample_range),
-        truth=_truth(dataset, backend),
+        appearances=appearances(dataset.paths, session.contract.sample_range),
+        truth=_truth(dataset, session),
         predicted=predicted,
     )
 
 
-def _truth(dataset: Dataset, backend: Backend) -> Indices:
+def _truth(dataset: Dataset, session: Session) -> Indices:
     if any(dataset.labels):
         try:
-            return match_classes(dataset, backend.contract.labels)
+            return match_classes(dataset, session.contract.labels)
         except InputError:
             log.info("the model has none of the classes in %s, so no accuracy", dataset.source)
     return np.full(len(dataset), UNKNOWN)

@@ -7,16 +7,16 @@ from pathlib import Path
 import numpy as np
 
 from vitfit import units
-from vitfit.commands.subjects import open_subjects, other_differences
 from vitfit.contract import Record
+from vitfit.data.survey import survey
 from vitfit.errors import InputError
+from vitfit.evaluation.hardware import Hardware, this_hardware
+from vitfit.evaluation.latency import RUNS_FOR, Timing, time_pipelines
 from vitfit.geometry import Size
 from vitfit.images.files import find_images
-from vitfit.images.survey import survey
-from vitfit.measure.hardware import Hardware, this_hardware
-from vitfit.measure.latency import RUNS_FOR, Timing, time_backends
 from vitfit.progress import track
-from vitfit.runtime.backend import Device
+from vitfit.runtime import Device
+from vitfit.workflows.loaded_model import load_all, other_differences
 
 MOST_IMAGES = 256
 LARGEST_BATCH = 1024
@@ -62,23 +62,23 @@ def bench(
     spread = np.linspace(0, len(found) - 1, min(len(found), MOST_IMAGES), dtype=int)
     paths = [found[index] for index in spread]
     sizes = survey(paths).sizes
-    subjects = open_subjects(models, device, to_predict=False)
-    differences = [other_differences(subject, subjects[0]) for subject in subjects]
+    loaded_models = load_all(models, device, to_predict=False)
+    differences = [other_differences(loaded, loaded_models[0]) for loaded in loaded_models]
     rows = []
     for size in batches:
-        timings = time_backends(
-            [subject.backend for subject in subjects],
+        timings = time_pipelines(
+            [loaded.session for loaded in loaded_models],
             paths,
             batch=size,
             runs=runs or RUNS_FOR[99],
             seconds=seconds / len(batches),
         )
-        measuring = track(subjects, "Measuring memory", len(subjects))
-        for subject, timing, differs in zip(measuring, timings, differences, strict=True):
-            memory = subject.peak_memory(paths, sizes, size)
-            figures = dict(timing.changed(engine=subject.engine, peak_memory_bytes=memory))
-            contract = subject.backend.contract
+        measuring = track(loaded_models, "Measuring memory", len(loaded_models))
+        for loaded, timing, differs in zip(measuring, timings, differences, strict=True):
+            memory = loaded.peak_memory(paths, sizes, size)
+            figures = dict(timing.changed(engine=loaded.engine, peak_memory_bytes=memory))
+            contract = loaded.session.contract
             rows.append(
-                Benched(model=subject.name, size=contract.size, differences=differs, **figures)
+                Benched(model=loaded.name, size=contract.size, differences=differs, **figures)
             )
     return BenchResult(hardware=this_hardware(), images=len(paths), timings=tuple(rows))

@@ -5,10 +5,10 @@ from pathlib import Path
 from typing import Literal
 
 from vitfit import staging
-from vitfit.commands.model_shape import read_shape
 from vitfit.costing.arithmetic import VIT_BASE, work
 from vitfit.errors import InputError
 from vitfit.geometry import Grid, Size, SizeLike, grid_of, parse_size
+from vitfit.workflows.model_shape import read_shape
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -63,7 +63,7 @@ def cost(
         check_plot(Path(plot), overwrite=overwrite)
     engine = None
     if measure:
-        from vitfit.commands.size_latency import time_sizes
+        from vitfit.workflows.size_latency import time_sizes
 
         engine, latencies = time_sizes(model, shape, sizes, device)
         counts = [each | {"latency_ms": ms} for each, ms in zip(counts, latencies, strict=True)]

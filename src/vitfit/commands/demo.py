@@ -4,10 +4,10 @@ from pathlib import Path
 
 from vitfit import bundle, staging, units
 from vitfit.commands.fit import fit
-from vitfit.commands.fit_request import FitResult
-from vitfit.images.drawn import draw_receipts
 from vitfit.progress import log
-from vitfit.runtime.backend import Device
+from vitfit.runtime import Device
+from vitfit.workflows.drawn_receipts import draw_receipts
+from vitfit.workflows.fit_request import FitResult
 
 MODEL = "timm/vit_tiny_patch16_224.augreg_in21k_ft_in1k"
 NOTE = "These receipts, their defects and their cameras are all drawn. None is a photo."

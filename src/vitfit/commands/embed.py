@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Literal
 
 from vitfit import staging
-from vitfit.commands.checks import check_any_exists, check_model
 from vitfit.contract import Crop
 from vitfit.costing.tiling import Tiling
 from vitfit.errors import InputError
@@ -15,7 +14,8 @@ from vitfit.geometry import Grid, Size, SizeLike
 from vitfit.images.files import find_images
 from vitfit.multimodal.vector_file import Kind, check_vector_file, vector_file
 from vitfit.progress import track
-from vitfit.runtime.backend import Device
+from vitfit.runtime import Device
+from vitfit.workflows.checks import check_any_exists, check_model
 
 
 @dataclass(frozen=True)
@@ -64,16 +64,16 @@ def embed(
     from vitfit.adaptation.resize import resize
     from vitfit.models.loading import load_model
     from vitfit.multimodal.embedding import Embedder, feature_grid
-    from vitfit.training.team import Team
+    from vitfit.training.distributed import Distributed
 
-    team = Team(device)
-    paths = team.lead(lambda: found)  # One list for all, though a folder may be growing.
+    distributed = Distributed(device)
+    paths = distributed.lead(lambda: found)  # One list for all, though a folder may be growing.
     encoder = load_model(model)
     if size is not None or crop is not None:
         encoder = resize(encoder, encoder.contract.size if size is None else size, crop=crop)
     patches = feature_grid(encoder) if kind == "patches" else Grid(1, 1)
     tiling = Tiling(patches, pool, tile if detail == "high" else None)
-    items = Embedder(encoder, tiling, kind, team).run(paths)
+    items = Embedder(encoder, tiling, kind, distributed).run(paths)
     contract = encoder.contract
     settings = {
         "model": str(model),
@@ -97,10 +97,10 @@ def embed(
         counts = writer.images, writer.vectors, writer.width
         return Embedding(output, *counts, contract.size, tiling.pooled, errors)
 
-    if not team.leads:
+    if not distributed.leads:
         deque(items, maxlen=0)  # Drawing the items does this process's share of the work.
-    summary = team.lead(write)
-    return summary if team.leads else None
+    summary = distributed.lead(write)
+    return summary if distributed.leads else None
 
 
 def _check_options(kind: str, detail: str, pool: int, tile: int) -> None:

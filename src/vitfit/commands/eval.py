@@ -4,18 +4,18 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from vitfit import staging
-from vitfit.commands.evidence import Assessment
-from vitfit.commands.subjects import open_subjects, other_differences
-from vitfit.commands.trials import Ground, read_test_data
 from vitfit.contract import Record
-from vitfit.images.attributes import check_slice_names
-from vitfit.images.duplicates import Leak
-from vitfit.measure.compare import Comparison
-from vitfit.measure.evaluation import Evaluation
-from vitfit.measure.scores import match_classes
+from vitfit.data.attributes import check_slice_names
+from vitfit.data.leaks.duplicates import Leak
+from vitfit.evaluation.accuracy import Evaluation
+from vitfit.evaluation.compare import Comparison
+from vitfit.evaluation.scores import match_classes
 from vitfit.report.records import Report
 from vitfit.report.write import check_report_folder, publish_report
-from vitfit.runtime.backend import Device
+from vitfit.runtime import Device
+from vitfit.workflows.evaluation_set import EvaluationSet, read_test_data
+from vitfit.workflows.evidence import Assessment
+from vitfit.workflows.loaded_model import load_all, other_differences
 
 
 class Evaluated(Evaluation):
@@ -55,28 +55,28 @@ def eval(
     dataset = read_test_data(data, listed[::-1], group=group, no_group=no_group, held_out=held_out)
     slices = [slice] if isinstance(slice, str) else list(slice)
     check_slice_names(dataset, slices)
-    subjects = open_subjects(models, device)
-    for subject in subjects:
-        match_classes(dataset, subject.backend.contract.labels)
-    ground = Ground.of(dataset, slices, subjects)
-    first, *later = trials = [ground.trial(subject) for subject in subjects]
-    comparisons = [None, *(ground.compare(trial, first) for trial in later)]
+    loaded_models = load_all(models, device)
+    for loaded in loaded_models:
+        match_classes(dataset, loaded.session.contract.labels)
+    test_set = EvaluationSet.of(dataset, slices, loaded_models)
+    first, *later = trials = [test_set.trial(loaded) for loaded in loaded_models]
+    comparisons = [None, *(test_set.compare(trial, first) for trial in later)]
     if report:
-        assessment = Assessment(ground, trials[-1], first if later else None, comparisons[-1])
+        assessment = Assessment(test_set, trials[-1], first if later else None, comparisons[-1])
         page = Report(
-            title=f"{subjects[-1].name} on {Path(ground.name).name}",
+            title=f"{loaded_models[-1].name} on {Path(test_set.name).name}",
             evidence=assessment.illustrated(),
             alternatives=tuple(map(assessment.alternative, later[:-1])),
         )
         publish_report(report, page, overwrite=overwrite)
     return EvalResult(
-        data=ground.name,
+        data=test_set.name,
         models=tuple(
             Evaluated(
                 **dict(trial.evaluation),
                 leaks=trial.leaks,
                 against_first=comparison,
-                differences=other_differences(trial.subject, first.subject) if comparison else (),
+                differences=other_differences(trial.loaded, first.loaded) if comparison else (),
             )
             for trial, comparison in zip(trials, comparisons, strict=True)
         ),

@@ -6,12 +6,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Literal, get_args
 
 from vitfit import bundle, staging
-from vitfit.commands.described import Names, Numbers
 from vitfit.commands.load import load
 from vitfit.contract import Contract
 from vitfit.errors import InputError
 from vitfit.geometry import SizeLike
 from vitfit.progress import log, task
+from vitfit.workflows.described import Names, Numbers
 
 if TYPE_CHECKING:
     from vitfit.models.model import Model
@@ -62,7 +62,7 @@ def export(
     source = bundle.open_bundle(model) if bundle.is_bundle(model) else None
     served = source.read(bundle.GRAPH) if source and source.graph else None
     _note_what_stays_behind(loaded, optimised=bool(served) and to != "onnx")
-    from vitfit.commands.exporting import write_for_library, write_graph
+    from vitfit.workflows.export import write_for_library, write_graph
 
     contract, outputs = loaded.contract, tuple[str, ...]()
     with task("Exporting"), staging.staged(output, overwrite=overwrite, marker=marker) as path:

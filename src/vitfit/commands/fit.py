@@ -4,19 +4,19 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from vitfit import bundle, staging
-from vitfit.commands.checks import check_model
-from vitfit.commands.fit_request import FitRequest, FitResult, check_fit
 from vitfit.commands.gate import model_to_replace
-from vitfit.commands.inherited import inherited_policy, under_policy
-from vitfit.commands.subjects import as_bundle, histories_of
 from vitfit.contract import Crop
+from vitfit.data.attributes import check_slices
+from vitfit.data.splits import prepare_splits
 from vitfit.deadline import Deadline
 from vitfit.geometry import SizeLike
-from vitfit.images.attributes import check_slices
-from vitfit.images.splits import prepare_splits
-from vitfit.runtime.backend import Device
-from vitfit.shipping.policy import read_policy
+from vitfit.release.policy import read_policy
+from vitfit.runtime import Device
 from vitfit.training.recipe import Augment, Head, Recipe, Unfreeze
+from vitfit.workflows.checks import check_model
+from vitfit.workflows.fit_request import FitRequest, FitResult, check_fit
+from vitfit.workflows.inherited import inherited_policy, under_policy
+from vitfit.workflows.loaded_model import as_bundle, histories_of
 
 
 @staging.one_run()
@@ -115,6 +115,6 @@ def fit(
     )
 
     # Bad input has been refused by now, without the wait for torch.
-    from vitfit.commands.fit_stages import run_fit
+    from vitfit.workflows.fit import run_fit
 
     return run_fit(request, splits, baseline, deadline, resume=resume, overwrite=overwrite)

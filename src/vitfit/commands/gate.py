@@ -10,26 +10,31 @@ import numpy as np
 
 from vitfit import staging
 from vitfit.bundle import GRAPH, VERDICTS, WEIGHTS, Bundle
-from vitfit.commands.checks import check_model
-from vitfit.commands.evidence import Assessment
-from vitfit.commands.subjects import Subject, as_bundle, open_subject
-from vitfit.commands.trials import Ground, Trial, read_test_data, unchecked_group
+from vitfit.data.attributes import absent_slices, check_slice_names
+from vitfit.data.dataset import Dataset
 from vitfit.errors import InputError
-from vitfit.images.attributes import absent_slices, check_slice_names
-from vitfit.images.dataset import Dataset
-from vitfit.measure.hardware import this_hardware
-from vitfit.measure.latency import RUNS_FOR, time_backends
-from vitfit.measure.scores import UNKNOWN, match_classes
+from vitfit.evaluation.hardware import this_hardware
+from vitfit.evaluation.latency import RUNS_FOR, time_pipelines
+from vitfit.evaluation.scores import UNKNOWN, match_classes
 from vitfit.progress import log
+from vitfit.release import rules
+from vitfit.release.policy import Policy, read_policy
+from vitfit.release.registry import live_bundle
+from vitfit.release.verdicts import Outcome, Rule, Verdict, remembered_policy, store_verdict
 from vitfit.report.records import Evidence, Measured, Report, as_text
 from vitfit.report.write import check_report_folder, publish_report
-from vitfit.runtime.backend import Device
-from vitfit.runtime.fixed_image import replay
-from vitfit.shipping import gate as rules
-from vitfit.shipping.policy import Policy, read_policy
-from vitfit.shipping.registry import live_bundle
-from vitfit.shipping.verdicts import Outcome, Rule, Verdict, remembered_policy, store_verdict
+from vitfit.runtime import Device
+from vitfit.runtimes.reference_output import replay
 from vitfit.staging import SEAL, check_destination
+from vitfit.workflows.checks import check_model
+from vitfit.workflows.evaluation_set import (
+    EvaluationSet,
+    ModelResult,
+    read_test_data,
+    unchecked_group,
+)
+from vitfit.workflows.evidence import Assessment
+from vitfit.workflows.loaded_model import LoadedModel, as_bundle, load_for_evaluation
 
 if TYPE_CHECKING:
     from vitfit.models.model import Model
@@ -169,9 +174,9 @@ def run_gate(
     stand in for the two models' paths. With `judge_baseline`, that gets a verdict of its own too.
     """
     check_model(baseline)
-    new = open_subject(candidate, device, name=names[0], to_predict=False)
-    old = None if baseline is None else open_subject(baseline, device, name=names[1])
-    if unknown := sorted(policy.min_recall.keys() - set(new.backend.contract.labels)):
+    new = load_for_evaluation(candidate, device, name=names[0], to_predict=False)
+    old = None if baseline is None else load_for_evaluation(baseline, device, name=names[1])
+    if unknown := sorted(policy.min_recall.keys() - set(new.session.contract.labels)):
         raise InputError(
             f"a least recall is set for {unknown[0]!r}, which {new.name} does not know"
         )
@@ -182,20 +187,22 @@ def run_gate(
         check_destination(new.bundle.path / VERDICTS / "verdict", overwrite=False)
     absent = absent_slices(dataset, policy.slices)
     slices = [name for name in policy.slices if name not in absent]
-    ground = Ground.of(dataset, slices, filter(None, (new, old)), join_copies=True)
-    assessment = _assess(ground, new, old, policy, timing_seconds) if scorable else None
-    data_checksum = ground.checksum()
+    test_set = EvaluationSet.of(dataset, slices, filter(None, (new, old)), join_copies=True)
+    assessment = _assess(test_set, new, old, policy, timing_seconds) if scorable else None
+    data_checksum = test_set.checksum()
 
-    def judged(subject: Subject, trial: Trial | None, paired: list[Rule], **fields: Any) -> Verdict:
-        found = [*paired, *_own_rules(subject, trial, dataset, policy, no_group=no_group)]
+    def judged(
+        loaded: LoadedModel, trial: ModelResult | None, paired: list[Rule], **fields: Any
+    ) -> Verdict:
+        found = [*paired, *_own_rules(loaded, trial, dataset, policy, no_group=no_group)]
         found += [rules.missing_slices_rule(absent)] if absent else []
         verdict = Verdict(
             outcome=rules.overall_outcome(found),
-            candidate=subject.name,
-            candidate_digest=subject.digest(),
-            serving_file=(GRAPH if subject.runs_graph else WEIGHTS) if subject.bundle else None,
-            engine=subject.engine,
-            data=ground.name,
+            candidate=loaded.name,
+            candidate_digest=loaded.digest(),
+            serving_file=(GRAPH if loaded.runs_graph else WEIGHTS) if loaded.bundle else None,
+            engine=loaded.engine,
+            data=test_set.name,
             data_checksum=data_checksum,
             hardware=this_hardware(),
             policy=policy,
@@ -203,10 +210,10 @@ def run_gate(
             rules=tuple(found),
             **fields,
         )
-        if subject.bundle and not _is_released(subject.bundle):
-            store_verdict(subject.bundle, verdict)
+        if loaded.bundle and not _is_released(loaded.bundle):
+            store_verdict(loaded.bundle, verdict)
         else:
-            log.info("%s is released or is no bundle, so its verdict is not stored", subject.name)
+            log.info("%s is released or is no bundle, so its verdict is not stored", loaded.name)
         return verdict
 
     trial = assessment.candidate if assessment else None
@@ -221,7 +228,7 @@ def run_gate(
             more_groups = assessment.comparison.more_groups
         if judge_baseline:
             judged(old, assessment.baseline, [])
-    paired.append(rules.contract_rule(new.backend.contract, old.backend.contract))
+    paired.append(rules.contract_rule(new.session.contract, old.session.contract))
     verdict = judged(
         new,
         trial,
@@ -239,31 +246,36 @@ def _is_released(bundle: Bundle) -> bool:
     return (bundle.path.resolve().parent / SEAL).exists()
 
 
-def _check_labels(dataset: Dataset, subject: Subject) -> None:
-    labels = subject.backend.contract.labels
+def _check_labels(dataset: Dataset, loaded: LoadedModel) -> None:
+    labels = loaded.session.contract.labels
     unknown = np.flatnonzero(match_classes(dataset, labels) == UNKNOWN).tolist()
     if unknown:
         raise InputError(
             f"{dataset.source} labels {dataset.paths[unknown[0]].name} "
-            f"{dataset.labels[unknown[0]]!r}, which is no class of {subject.name} "
+            f"{dataset.labels[unknown[0]]!r}, which is no class of {loaded.name} "
             f"({shorten(', '.join(labels), 80)}), so {len(unknown)} image(s) could not be scored: "
             "use the model's names, or remove those images"
         )
 
 
-def _is_trained(subject: Subject) -> bool:
-    labelled = bool(subject.backend.contract.labels)
-    return labelled and (subject.bundle is None or subject.bundle.manifest.head_trained)
+def _is_trained(loaded: LoadedModel) -> bool:
+    labelled = bool(loaded.session.contract.labels)
+    return labelled and (loaded.bundle is None or loaded.bundle.manifest.head_trained)
 
 
-def _can_score(new: Subject, old: Subject | None) -> bool:
+def _can_score(new: LoadedModel, old: LoadedModel | None) -> bool:
     """Models with no class in common have failed on their contracts, and cannot be compared."""
-    labels = set(new.backend.contract.labels)
-    return _is_trained(new) and not (old and labels.isdisjoint(old.backend.contract.labels))
+    labels = set(new.session.contract.labels)
+    return _is_trained(new) and not (old and labels.isdisjoint(old.session.contract.labels))
 
 
 def _own_rules(
-    subject: Subject, trial: Trial | None, dataset: Dataset, policy: Policy, *, no_group: bool
+    loaded: LoadedModel,
+    trial: ModelResult | None,
+    dataset: Dataset,
+    policy: Policy,
+    *,
+    no_group: bool,
 ) -> Iterator[Rule]:
     """The rules that need no baseline."""
     if trial:
@@ -274,35 +286,41 @@ def _own_rules(
         yield from rules.budget_rules(trial.timing, policy)
         yield rules.leak_rule(
             trial.leaks,
-            on_record=subject.history.seen is not None,
-            unchecked_group=unchecked_group(dataset, subject.history),
+            on_record=loaded.history.seen is not None,
+            unchecked_group=unchecked_group(dataset, loaded.history),
             no_group=no_group,
         )
-    yield rules.head_rule(_is_trained(subject))
-    if subject.bundle:
-        yield rules.fixed_image_rule(replay(subject.bundle, subject.backend))
+    yield rules.head_rule(_is_trained(loaded))
+    if loaded.bundle:
+        yield rules.reference_output_rule(replay(loaded.bundle, loaded.session))
 
 
 def _assess(
-    ground: Ground, new: Subject, old: Subject | None, policy: Policy, timing_seconds: float
+    test_set: EvaluationSet,
+    new: LoadedModel,
+    old: LoadedModel | None,
+    policy: Policy,
+    timing_seconds: float,
 ) -> Assessment:
-    trials = [ground.trial(subject) for subject in (new, old) if subject]
-    paths = ground.dataset.paths
-    timings = time_backends(
-        [trial.subject.backend for trial in trials],
+    trials = [test_set.trial(loaded) for loaded in (new, old) if loaded]
+    paths = test_set.dataset.paths
+    timings = time_pipelines(
+        [trial.loaded.session for trial in trials],
         paths,
         seconds=timing_seconds,
         fewest_runs=RUNS_FOR[50 if policy.max_latency_ms is None else 95],
     )
-    timed: list[Trial] = []
+    timed: list[ModelResult] = []
     for trial, timing in zip(trials, timings, strict=True):
-        subject = trial.subject
+        loaded = trial.loaded
         # A fresh process takes seconds to import torch, which only a budget is worth.
-        wanted = subject.runs_graph or (subject is new and policy.max_memory_bytes is not None)
-        memory = subject.peak_memory(paths, ground.sizes) if wanted else None
+        wanted = loaded.runs_graph or (loaded is new and policy.max_memory_bytes is not None)
+        memory = loaded.peak_memory(paths, test_set.sizes) if wanted else None
         timed.append(
-            replace(trial, timing=timing.changed(engine=subject.engine, peak_memory_bytes=memory))
+            replace(trial, timing=timing.changed(engine=loaded.engine, peak_memory_bytes=memory))
         )
     if old is None:
-        return Assessment(ground, timed[0])
-    return Assessment(ground, timed[0], timed[1], ground.compare(timed[0], timed[1], policy.margin))
+        return Assessment(test_set, timed[0])
+    return Assessment(
+        test_set, timed[0], timed[1], test_set.compare(timed[0], timed[1], policy.margin)
+    )

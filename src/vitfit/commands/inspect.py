@@ -5,13 +5,13 @@ from pathlib import Path
 from typing import Any
 
 from vitfit.bundle import Bundle, Manifest, is_bundle, open_bundle
-from vitfit.commands.described import Names, Numbers
 from vitfit.commands.load import load
 from vitfit.errors import InputError
 from vitfit.geometry import SizeLike
 from vitfit.models.source import check_source
-from vitfit.runtime import fixed_image
-from vitfit.runtime.fixed_image import Reading, Replay
+from vitfit.runtimes import reference_output
+from vitfit.runtimes.reference_output import Reading, Replay
+from vitfit.workflows.described import Names, Numbers
 
 
 @dataclass(frozen=True)
@@ -50,8 +50,8 @@ def inspect(
     if is_bundle(model) and not (arch or from_size or mean or std or from_labels):
         bundle = open_bundle(model)
         before, after = (
-            fixed_image.stored(bundle, name) if name in bundle.manifest.checksums else None
-            for name in (fixed_image.BEFORE, fixed_image.WEIGHTS)
+            reference_output.stored(bundle, name) if name in bundle.manifest.checksums else None
+            for name in (reference_output.BEFORE, reference_output.WEIGHTS)
         )
         replays = _replays(bundle) if verify else ()
         return Inspection(str(model), bundle.manifest, bundle.digest, before, after, replays)
@@ -70,18 +70,18 @@ def _replays(bundle: Bundle) -> tuple[Replay, ...]:
     """Replay the file that would be served and, where torch is installed, the weights too."""
     from importlib.util import find_spec
 
-    from vitfit.commands.backends import open_backend
+    from vitfit.workflows.opening import open_backend
 
-    backends = [open_backend(bundle, device="cpu")]
+    sessions = [open_backend(bundle, device="cpu")]
     if bundle.graph and find_spec("torch"):
         from vitfit.models.loading import load_model
 
-        backends.append(open_backend(load_model(bundle), device="cpu"))
-    replays = tuple(fixed_image.replay(bundle, backend) for backend in backends)
+        sessions.append(open_backend(load_model(bundle), device="cpu"))
+    replays = tuple(reference_output.replay(bundle, session) for session in sessions)
     for replay in replays:
         if not replay.intact:
             raise InputError(
-                f"{bundle.path} no longer gives its stored outputs with {replay.backend} (off by "
+                f"{bundle.path} no longer gives its stored outputs with {replay.session} (off by "
                 f"{replay.error:.2g}, where {replay.tolerance:.2g} is allowed): make it again "
                 "with the libraries installed here"
             )

@@ -3,10 +3,10 @@
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from vitfit.commands.checks import check_model
-from vitfit.commands.described import Names, Numbers, description_of
 from vitfit.errors import InputError
 from vitfit.geometry import SizeLike
+from vitfit.workflows.checks import check_model
+from vitfit.workflows.described import Names, Numbers, description_of
 
 if TYPE_CHECKING:
     from vitfit.models.model import Model

@@ -7,24 +7,24 @@ from pathlib import Path
 import numpy as np
 
 from vitfit import bundle, staging
-from vitfit.commands.checks import check_model
-from vitfit.commands.inherited import with_policy
-from vitfit.commands.subjects import as_bundle, histories_of
-from vitfit.compression.brief import DEFAULT_DROP, Brief, check_drop
+from vitfit.compression.config import DEFAULT_DROP, SearchConfig, check_drop
+from vitfit.data.attributes import absent_slices, check_slices
+from vitfit.data.dataset import Dataset
+from vitfit.data.leaks.duplicates import Fingerprints
+from vitfit.data.split_record import SPLIT
+from vitfit.data.splits import prepare_splits
+from vitfit.data.survey import survey
 from vitfit.deadline import Deadline
 from vitfit.errors import InputError
-from vitfit.images.attributes import absent_slices, check_slices
-from vitfit.images.dataset import Dataset
-from vitfit.images.duplicates import Fingerprints
 from vitfit.images.files import find_images
-from vitfit.images.split_record import SPLIT
-from vitfit.images.splits import prepare_splits
-from vitfit.images.survey import survey
+from vitfit.release.policy import Policy, read_policy
+from vitfit.release.verdicts import remembered_policy
 from vitfit.report.records import Candidate, Optimisation, Report
-from vitfit.runtime.backend import Device
-from vitfit.shipping.policy import Policy, read_policy
-from vitfit.shipping.verdicts import remembered_policy
+from vitfit.runtime import Device
 from vitfit.training.recipe import DEFAULT_TIME
+from vitfit.workflows.checks import check_model
+from vitfit.workflows.inherited import with_policy
+from vitfit.workflows.loaded_model import as_bundle, histories_of
 
 _FEWEST_IMAGES = 8
 _FEWEST_PASSES = 50
@@ -94,7 +94,7 @@ def optimize(
         attachments[SPLIT] = splits.record.model_dump_json().encode()
     else:
         learn_from, held_out, seen = _split_unlabelled(images or (), seed)
-    brief = Brief(
+    config = SearchConfig(
         learn_from=learn_from,
         held_out=held_out,
         slices=wanted,
@@ -106,14 +106,14 @@ def optimize(
     )
 
     # Bad input has been refused by now, without the wait for torch.
-    from vitfit.commands.optimising import optimised
-    from vitfit.compression.onnx_export import check_exportable
     from vitfit.models.devices import torch_device
     from vitfit.models.loading import load_model
     from vitfit.report.write import write_report
+    from vitfit.runtimes.onnx.export import check_exportable
+    from vitfit.training.distributed import Distributed
     from vitfit.training.examples import Examples
     from vitfit.training.record import having_seen
-    from vitfit.training.team import Team
+    from vitfit.workflows.optimize import optimised
 
     torch_device(device)
     source = load_model(origin or model)
@@ -125,9 +125,11 @@ def optimize(
     )
     deadline = deadline.sooner(_WRITING_SECONDS)
     with bundle.staged_bundle(output, overwrite=overwrite) as folder:
-        each = Examples(held_out, source.contract, folder).seconds_each(source.module, Team("cpu"))
+        each = Examples(held_out, source.contract, folder).seconds_each(
+            source.module, Distributed("cpu")
+        )
         deadline.require(2 + _FEWEST_PASSES * each, "optimise this model")
-        result = optimised(source, brief, deadline, folder)
+        result = optimised(source, config, deadline, folder)
         result.model.save(folder, result.graph)
         write_report(folder, Report(title=f"{model}, optimised", optimisation=result.optimisation))
     chosen = result.chosen

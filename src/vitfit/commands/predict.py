@@ -6,15 +6,15 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from vitfit import staging
-from vitfit.commands.backends import open_to_serve
 from vitfit.errors import InputError
+from vitfit.heatmap import heat_picture
 from vitfit.images.files import find_images
 from vitfit.multimodal.folders import check_folder, indexed_folder, output_stems
+from vitfit.pipeline import run_files
 from vitfit.progress import track
-from vitfit.runtime.backend import Device, Floats
-from vitfit.runtime.decision import UNFAMILIAR, read_answer
-from vitfit.runtime.heatmap import heat_picture
-from vitfit.runtime.pipeline import run_files
+from vitfit.runtime import Device, Floats
+from vitfit.tasks.classify.decision import UNFAMILIAR, read_answer
+from vitfit.workflows.opening import open_to_serve
 
 if TYPE_CHECKING:
     from PIL.Image import Image

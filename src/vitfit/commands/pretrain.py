@@ -6,18 +6,18 @@ from pathlib import Path
 from typing import get_args
 
 from vitfit import bundle, staging
-from vitfit.commands.checks import check_model
 from vitfit.contract import Crop
+from vitfit.data.survey import survey
 from vitfit.deadline import Deadline
 from vitfit.errors import InputError
 from vitfit.geometry import SizeLike, parse_size
 from vitfit.images.files import find_images
 from vitfit.images.framing import crop_to_learn_with, orientation_note
 from vitfit.images.samples import shared_range
-from vitfit.images.survey import survey
 from vitfit.progress import log
-from vitfit.runtime.backend import Device
+from vitfit.runtime import Device
 from vitfit.training.recipe import DEFAULT_TIME, Method, Recipe
+from vitfit.workflows.checks import check_model
 
 _FEWEST_IMAGES = 8
 _WRITING_SECONDS = 5
@@ -70,18 +70,20 @@ def pretrain(
     # Bad input has been refused by now, without the wait for torch.
     from vitfit.adaptation.resize import resize
     from vitfit.models.loading import load_model
-    from vitfit.training.journal import model_digest, open_journal
+    from vitfit.training.distributed import Distributed
     from vitfit.training.pretraining import adapt_to_images
     from vitfit.training.record import having_seen
-    from vitfit.training.team import Team
+    from vitfit.training.run_state import model_digest, open_run_state
 
-    source, team = load_model(model), Team(device)
+    source, distributed = load_model(model), Distributed(device)
     wanted = wanted or source.contract.size
     framed = resize(source, wanted, crop=crop or crop_to_learn_with(source.contract, found.sizes))
     framed = framed.on_scale(shared_range(found.ranges))
     contents = found.fingerprints.records["digest"].tolist()
     identity = (model_digest(source), contents, method, framed.contract, recipe)
-    with open_journal(Path(output), identity, team, resume=resume, overwrite=overwrite) as journal:
+    with open_run_state(
+        Path(output), identity, distributed, resume=resume, overwrite=overwrite
+    ) as run_state:
         result = adapt_to_images(
             framed,
             paths,
@@ -90,7 +92,7 @@ def pretrain(
             batch_size=batch_size or 8,
             seed=seed,
             deadline=deadline.sooner(_WRITING_SECONDS),
-            journal=journal,
+            run_state=run_state,
         )
 
         def write() -> None:
@@ -100,7 +102,7 @@ def pretrain(
                 if result.reconstructions:
                     result.reconstructions.save(folder / bundle.RECONSTRUCTIONS)
 
-        team.lead(write)
+        distributed.lead(write)
     losses, tenth = result.run.losses, max(result.run.steps // 10, 1)
     return PretrainResult(
         Path(output),

@@ -5,13 +5,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from vitfit import staging
-from vitfit.commands.checks import check_any_exists, check_model
 from vitfit.errors import InputError
 from vitfit.geometry import Size
 from vitfit.images.files import find_images
 from vitfit.multimodal.folders import check_folder, indexed_folder, output_stems
 from vitfit.progress import track
-from vitfit.runtime.backend import Device
+from vitfit.runtime import Device
+from vitfit.workflows.checks import check_any_exists, check_model
 
 INDEX = "segments.json"
 FEWEST_PATCHES, MOST_PATCHES = 64, 4096

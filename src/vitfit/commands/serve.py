@@ -9,13 +9,13 @@ import uvicorn
 
 from vitfit import units
 from vitfit.bundle import is_bundle, open_bundle
-from vitfit.commands.backends import open_to_serve
 from vitfit.errors import InputError
 from vitfit.progress import log
-from vitfit.runtime.backend import Device
-from vitfit.shipping.server.access import TOKEN_VARIABLE, listen
-from vitfit.shipping.server.app import build_app
-from vitfit.shipping.server.versions import Follower, Slot, Version, prepare
+from vitfit.runtime import Device
+from vitfit.server.access import TOKEN_VARIABLE, listen
+from vitfit.server.app import build_app
+from vitfit.server.versions import Follower, Slot, Version, prepare
+from vitfit.workflows.opening import open_to_serve
 
 
 def serve(

@@ -7,7 +7,7 @@ from typing import Any
 
 from vitfit import staging
 from vitfit.costing.bill import Charge, Terms, Uncounted, charge
-from vitfit.costing.rules import DETAILS, Detail, Rule, find_rule, read_rules
+from vitfit.costing.rules import DETAILS, Detail, TokenRule, find_rule, read_rules
 from vitfit.costing.schemes import Tiles
 from vitfit.errors import InputError
 from vitfit.geometry import Size, SizeLike, parse_size
@@ -83,12 +83,12 @@ def tokens(
 
 
 def _with_tiles(
-    rules: list[Rule],
+    rules: list[TokenRule],
     tile: int | None,
     encoder: SizeLike | None,
     patch: SizeLike | None,
     pool: int | None,
-) -> list[Rule]:
+) -> list[TokenRule]:
     sizes = {"encoder": encoder, "patch": patch}
     options: dict[str, int | Size] = {
         name: value for name, value in (("tile", tile), ("pool", pool)) if value is not None
@@ -99,5 +99,5 @@ def _with_tiles(
     return [rule.with_tiles(**options) if options and _is_plain(rule) else rule for rule in rules]
 
 
-def _is_plain(rule: Rule) -> bool:
+def _is_plain(rule: TokenRule) -> bool:
     return all(isinstance(scheme, Tiles) for scheme in rule.schemes.values())

@@ -5,19 +5,19 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from vitfit import bundle, staging
-from vitfit.commands.checks import check_model
-from vitfit.commands.inherited import inherited_policy, under_policy, with_policy
-from vitfit.commands.subjects import as_bundle, histories_of
 from vitfit.contract import Crop
+from vitfit.data.splits import prepare_splits
 from vitfit.deadline import Deadline
 from vitfit.errors import InputError
+from vitfit.evaluation.intervals import Estimate
 from vitfit.geometry import SizeLike, parse_size
-from vitfit.images.splits import prepare_splits
-from vitfit.measure.intervals import Estimate
+from vitfit.release.policy import read_policy
 from vitfit.report.records import Report
-from vitfit.runtime.backend import Device
-from vitfit.shipping.policy import read_policy
+from vitfit.runtime import Device
 from vitfit.training.recipe import DEFAULT_TIME, Augment, Head, Recipe, Unfreeze
+from vitfit.workflows.checks import check_model
+from vitfit.workflows.inherited import inherited_policy, under_policy, with_policy
+from vitfit.workflows.loaded_model import as_bundle, histories_of
 
 _WRITING_SECONDS = 5
 
@@ -93,13 +93,13 @@ def train(
     recipe = under_policy(recipe, policy, origin, splits)
 
     # Bad input has been refused by now, without the wait for torch.
-    from vitfit.commands.learning import open_classroom
     from vitfit.models.loading import load_model
     from vitfit.report.write import write_report
-    from vitfit.training.journal import model_digest
+    from vitfit.training.run_state import model_digest
+    from vitfit.workflows.experiment import open_experiment
 
     source, guide = load_model(origin or model), load_model(teacher) if teacher else None
-    with open_classroom(
+    with open_experiment(
         Path(output),
         splits,
         recipe,
@@ -107,20 +107,22 @@ def train(
         device=device,
         resume=resume,
         overwrite=overwrite,
-    ) as room:
+    ) as experiment:
         deadline = deadline.sooner(_WRITING_SECONDS)
-        sizes = room.sizes_for(source, wanted, crop)
-        least = room.least_seconds(room.seconds_each(source, sizes[-1])) * (2 if guide else 1)
-        room.journal.team.lead(lambda: deadline.require(least, "train this model"))
-        chosen, trials = room.choose_size(source, sizes, crop, deadline.share(0.25))
-        student = room.framed(source, chosen, crop)
-        guide = room.teacher_for(student, guide, deadline.share(0.45)) if guide else None
-        trained = room.teach("model", student, deadline, teacher=guide)
+        sizes = experiment.sizes_for(source, wanted, crop)
+        least = experiment.least_seconds(experiment.seconds_each(source, sizes[-1])) * (
+            2 if guide else 1
+        )
+        experiment.run_state.distributed.lead(lambda: deadline.require(least, "train this model"))
+        chosen, trials = experiment.choose_size(source, sizes, crop, deadline.share(0.25))
+        student = experiment.framed(source, chosen, crop)
+        guide = experiment.teacher_for(student, guide, deadline.share(0.45)) if guide else None
+        trained = experiment.train("model", student, deadline, teacher=guide)
         report = Report(
             title=f"{model} trained on {data}",
-            data=room.summary(),
+            data=experiment.summary(),
             size_trials=trials,
-            stages=room.stages(trained),
+            stages=experiment.stages(trained),
             notes=trained.notes,
         )
 
@@ -129,7 +131,7 @@ def train(
                 with_policy(trained.model, policy).save(folder)
                 write_report(folder, report)
 
-        room.journal.team.lead(write)
+        experiment.run_state.distributed.lead(write)
     return TrainResult(
         Path(output), trained.score, trained.steps, report, trained.estimate, trained.folds
     )

@@ -7,18 +7,18 @@ from typing import TYPE_CHECKING
 
 from vitfit import bundle, staging, units
 from vitfit.bundle import Bundle
-from vitfit.commands.checks import check_model
-from vitfit.commands.described import Names, Numbers, class_names, description_of
-from vitfit.commands.inherited import with_policy
-from vitfit.commands.subjects import as_bundle
 from vitfit.contract import ChannelOrder, Contract, Crop
+from vitfit.data.survey import survey
 from vitfit.errors import InputError
 from vitfit.geometry import SizeLike, parse_size
 from vitfit.images.files import find_images
-from vitfit.images.survey import survey
-from vitfit.runtime.backend import Device
-from vitfit.shipping.policy import Policy
-from vitfit.shipping.verdicts import remembered_policy
+from vitfit.release.policy import Policy
+from vitfit.release.verdicts import remembered_policy
+from vitfit.runtime import Device
+from vitfit.workflows.checks import check_model
+from vitfit.workflows.described import Names, Numbers, class_names, description_of
+from vitfit.workflows.inherited import with_policy
+from vitfit.workflows.loaded_model import as_bundle
 
 if TYPE_CHECKING:
     from vitfit.adaptation.repair import Findings
@@ -81,10 +81,10 @@ def transfer(
     from vitfit.adaptation.channels import with_channels
     from vitfit.adaptation.classes import with_classes
     from vitfit.adaptation.repair import findings_of
-    from vitfit.commands.transferring import adapt, advice
     from vitfit.models.devices import torch_device
     from vitfit.models.loading import load_model
     from vitfit.training.record import having_seen
+    from vitfit.workflows.transfer import adapt, advice
 
     torch_device(device)
     loaded = load_model(model, description)

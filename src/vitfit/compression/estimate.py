@@ -4,8 +4,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from vitfit.contract import Contract
-from vitfit.runtime.backend import Floats
-from vitfit.runtime.decision import softmax, threshold_offsets
+from vitfit.runtime import Floats
+from vitfit.tasks.classify.decision import softmax, threshold_offsets
 
 
 def expected_losses(reference: Floats, changed: Floats, contract: Contract) -> NDArray[np.float64]:

@@ -7,8 +7,8 @@ from torch import Tensor
 from torch.nn import functional
 
 from vitfit.adaptation.views import random_view
-from vitfit.compression.panel import Panel
 from vitfit.compression.reduced import Reduced
+from vitfit.compression.teachers import TeacherEnsemble
 from vitfit.training.examples import Examples
 from vitfit.training.loop import Objective
 from vitfit.training.rates import peak_rate
@@ -21,7 +21,7 @@ _BLENDED = 0.5
 
 
 class RecoveryObjective(Objective):
-    def __init__(self, student: Reduced, teacher: Panel, examples: Examples) -> None:
+    def __init__(self, student: Reduced, teacher: TeacherEnsemble, examples: Examples) -> None:
         super().__init__()
         self.student, self.teacher, self.examples = student, teacher, examples
 
@@ -39,8 +39,8 @@ class RecoveryObjective(Objective):
 
     def forward(self, batch: Batch) -> Tensor:
         views = [
-            random_view(self.examples, index, [self.examples.contract], dice, _BLENDED)[0]
-            for index, dice in zip(batch.indices, batch.generators, strict=True)
+            random_view(self.examples, index, [self.examples.contract], random, _BLENDED)[0]
+            for index, random in zip(batch.indices, batch.generators, strict=True)
         ]
         inputs = torch.stack(views).to(self.device)
         with torch.no_grad():

@@ -9,9 +9,9 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from vitfit.compression.brief import DEFAULT_DROP, Brief, Design
+from vitfit.compression.candidates import Attempt, CandidateBuilder
+from vitfit.compression.config import DEFAULT_DROP, CompressionConfig, SearchConfig
 from vitfit.compression.reduced import can_reduce, merging_blocks
-from vitfit.compression.workshop import Attempt, Workshop
 from vitfit.deadline import Deadline
 from vitfit.models.model import Model
 from vitfit.progress import task
@@ -37,30 +37,30 @@ class Outcome:
     held_out: int
 
 
-def search(model: Model, brief: Brief, deadline: Deadline, folder: Path) -> Outcome:
+def search(model: Model, config: SearchConfig, deadline: Deadline, folder: Path) -> Outcome:
     """Candidates are written into `folder`, which the caller clears."""
     with task("Searching for the fastest serving file"):
-        shop = Workshop(model, brief, deadline, folder)
-        if brief.precision_of:
-            return _match_precision(shop, brief.precision_of)
-        state = _Search(shop)
+        builder = CandidateBuilder(model, config, deadline, folder)
+        if config.precision_of:
+            return _match_precision(builder, config.precision_of)
+        state = _Search(builder)
         state.explore()
         return state.outcome()
 
 
-def _match_precision(shop: Workshop, other: Design) -> Outcome:
+def _match_precision(builder: CandidateBuilder, other: CompressionConfig) -> Outcome:
     """A baseline is timed in its rival's precision, unless that would cost it accuracy."""
-    chosen = shop.attempts[0]
+    chosen = builder.attempts[0]
     if other.tolerance is not None:
-        matched = shop.attempt(Design(tolerance=other.tolerance))
+        matched = builder.attempt(CompressionConfig(tolerance=other.tolerance))
         chosen = matched if matched.loss.estimate <= DEFAULT_DROP else chosen
-    return Outcome(chosen, tuple(shop.attempts), shop.judge.images)
+    return Outcome(chosen, tuple(builder.attempts), builder.estimator.images)
 
 
 class _Search:
-    def __init__(self, shop: Workshop) -> None:
-        self.shop, self.model = shop, shop.model
-        self.max_drop, self.budget_ms = shop.brief.max_drop, shop.brief.max_latency_ms
+    def __init__(self, builder: CandidateBuilder) -> None:
+        self.builder, self.model = builder, builder.model
+        self.max_drop, self.budget_ms = builder.config.max_drop, builder.config.max_latency_ms
         self.slight_drop = DEFAULT_DROP if self.max_drop is None else self.max_drop
         self.tolerance: float | None = None
         self.unrecovered: dict[int, Attempt] = {}
@@ -73,18 +73,18 @@ class _Search:
             return
         if self.budget_ms is not None:
             rung = self._last_rung(lambda attempt: not self._in_budget(attempt, _COMFORTABLE)) + 1
-            if rung < len(SHARES) and self.shop.has_time(2):
-                self.shop.recovered(self._design(rung), self.model, 0.7)
+            if rung < len(SHARES) and self.builder.has_time(2):
+                self.builder.recovered(self._design(rung), self.model, 0.7)
         if not self._budget_is_met() and self.max_drop is not None:
             self._push_with_recovery(self._last_rung(self._accurate))
 
     def _settle_precision(self) -> None:
         """Take the boldest int8 that leaves part of the allowed loss to merging, if faster."""
         for tolerance in TOLERANCES:
-            if not self.shop.has_time():
+            if not self.builder.has_time():
                 return
-            attempt = self.shop.attempt(Design(tolerance=tolerance))
-            if attempt.design.tolerance is None or not self._last_beats_float():
+            attempt = self.builder.attempt(CompressionConfig(tolerance=tolerance))
+            if attempt.compression.tolerance is None or not self._last_beats_float():
                 return
             if self._slight(attempt):
                 self.tolerance = tolerance
@@ -93,18 +93,18 @@ class _Search:
 
     def _last_beats_float(self) -> bool:
         """One busy moment must not cost the whole search its int8, so a defeat is timed again."""
-        tried = self.shop.attempts
+        tried = self.builder.attempts
         if tried[-1].latency_ms >= tried[0].latency_ms:
-            self.shop.time_in_turns([0, len(tried) - 1])
+            self.builder.time_in_turns([0, len(tried) - 1])
         return tried[-1].latency_ms < tried[0].latency_ms
 
     def _last_rung(self, holds: Callable[[Attempt], bool]) -> int:
         """By bisection, the last rung of which `holds` is true without recovery."""
         low, high = 0, len(SHARES)
-        while high - low > 1 and self.shop.has_time():
+        while high - low > 1 and self.builder.has_time():
             middle = (low + high) // 2
             if middle not in self.unrecovered:
-                self.unrecovered[middle] = self.shop.attempt(self._design(middle))
+                self.unrecovered[middle] = self.builder.attempt(self._design(middle))
             low, high = (middle, high) if holds(self.unrecovered[middle]) else (low, middle)
         return low
 
@@ -112,8 +112,8 @@ class _Search:
         """Reach for later rungs, each round going on from the last one's weights."""
         student, failed = self.model, len(SHARES)
         rung = min(passed + _RUNGS_FROM_RECOVERY, failed - 1)
-        while passed < rung < failed and self.shop.has_time(3):
-            attempt, student = self.shop.recovered(self._design(rung), student, 0.55)
+        while passed < rung < failed and self.builder.has_time(3):
+            attempt, student = self.builder.recovered(self._design(rung), student, 0.55)
             if self._accurate(attempt):
                 passed, rung = rung, rung + 1
             else:
@@ -121,12 +121,12 @@ class _Search:
         # The last blocks tell many classes apart, so only a task with few can do without them.
         blocks = math.ceil(self.model.depth * 2 / 3)
         few_classes = len(self.model.contract.labels) <= _FEW_CLASSES
-        if few_classes and blocks < self.model.depth and self.shop.has_time(6):
-            design = replace(self._design(passed), blocks=blocks)
-            self.shop.recovered(design, student.shortened(blocks), 1)
+        if few_classes and blocks < self.model.depth and self.builder.has_time(6):
+            compression = replace(self._design(passed), blocks=blocks)
+            self.builder.recovered(compression, student.shortened(blocks), 1)
 
-    def _design(self, rung: int) -> Design:
-        return Design(SHARES[rung], self.tolerance)
+    def _design(self, rung: int) -> CompressionConfig:
+        return CompressionConfig(SHARES[rung], self.tolerance)
 
     def _accurate(self, attempt: Attempt) -> bool:
         loss = attempt.loss
@@ -144,14 +144,16 @@ class _Search:
     def _budget_is_met(self) -> bool:
         return self.budget_ms is not None and any(
             self._slight(each) and self._in_budget(each, _COMFORTABLE)
-            for each in self.shop.attempts
+            for each in self.builder.attempts
         )
 
     def outcome(self) -> Outcome:
-        tried = self.shop.attempts
+        tried = self.builder.attempts
         accurate = [index for index, each in enumerate(tried) if index and self._accurate(each)]
         if accurate and self.budget_ms is None:
-            self.shop.time_in_turns([0, *sorted(accurate, key=lambda i: tried[i].latency_ms)[:2]])
+            self.builder.time_in_turns(
+                [0, *sorted(accurate, key=lambda i: tried[i].latency_ms)[:2]]
+            )
         attempts = [replace(each, rejected=self._fault(each)) for each in tried]
         passing = [each for each in attempts if not each.rejected]
         if self.budget_ms is None or not passing:
@@ -159,7 +161,7 @@ class _Search:
             fastest = min(each.latency_ms for each in accurate_ones)
             passing = [each for each in accurate_ones if each.latency_ms <= _SAME_SPEED * fastest]
         chosen = min(passing, key=lambda a: (not self._in_budget(a, _COMFORTABLE), a.loss.bound))
-        return Outcome(chosen, tuple(attempts), self.shop.judge.images)
+        return Outcome(chosen, tuple(attempts), self.builder.estimator.images)
 
     def _fault(self, attempt: Attempt) -> str | None:
         loss = attempt.loss

@@ -11,18 +11,18 @@ import numpy as np
 import onnx
 from onnx import helper
 
-from vitfit.compression.int8 import constant
-from vitfit.images.dataset import Dataset
+from vitfit.data.dataset import Dataset
+from vitfit.evaluation.metrics import class_weights
+from vitfit.evaluation.scores import UNKNOWN, match_classes
+from vitfit.familiarity import FAMILIARITY, Familiarity, describe
 from vitfit.images.preprocess import Pixels, load_pixels, normalise
 from vitfit.images.stream import read_all
-from vitfit.measure.metrics import class_weights
-from vitfit.measure.scores import UNKNOWN, match_classes
 from vitfit.models.model import Model
-from vitfit.runtime.backend import Floats
-from vitfit.runtime.decision import decide, softmax
-from vitfit.runtime.familiarity import FAMILIARITY, Familiarity, describe
-from vitfit.runtime.onnx_backend import GRAPH_FAMILIARITY, OnnxBackend
-from vitfit.training.calibration import Calibration, matched, with_thresholds
+from vitfit.runtime import Floats
+from vitfit.runtimes.onnx.int8 import constant
+from vitfit.runtimes.onnx.session import GRAPH_FAMILIARITY, OnnxSession
+from vitfit.tasks.classify.calibration import Calibration, matched, with_thresholds
+from vitfit.tasks.classify.decision import decide, softmax
 from vitfit.training.examples import balanced_sample
 
 Images = Dataset | Sequence[Path]
@@ -88,11 +88,11 @@ def _groups(images: Images) -> Sequence[str]:
 
 def _read(graph: bytes, model: Model, images: Images) -> tuple[Floats, Floats, Floats]:
     """Each image's logits, embedding and description."""
-    backend = OnnxBackend(graph, model.contract, threads=1)
+    session = OnnxSession(graph, model.contract, threads=1)
 
     def read(path: Path) -> tuple[Floats, Floats, Floats]:
         pixels: Pixels = load_pixels(path, model.contract)
-        outputs = backend.run(normalise(pixels[None], model.contract))
+        outputs = session.run(normalise(pixels[None], model.contract))
         assert outputs.logits is not None, "only a classifier is calibrated"
         return outputs.logits[0], outputs.embedding[0], describe(pixels)
 

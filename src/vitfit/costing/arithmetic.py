@@ -10,7 +10,7 @@ FLOAT_BYTES = 4
 
 
 @dataclass(frozen=True, kw_only=True)
-class Stage:
+class EncoderStage:
     """Blocks of one width. A plain ViT is a single stage."""
 
     blocks: int
@@ -26,7 +26,7 @@ class Stage:
 class Shape:
     size: Size
     patch: Size
-    stages: tuple[Stage, ...]
+    stages: tuple[EncoderStage, ...]
     channels: int = 3
     prefix_tokens: int = 0
     pads_small_maps: bool = False
@@ -41,7 +41,7 @@ VIT_BASE = Shape(
     size=Size(224, 224),
     patch=Size(16, 16),
     prefix_tokens=1,
-    stages=(Stage(blocks=12, width=768, heads=12, mlp_weights=2 * 768 * 3072),),
+    stages=(EncoderStage(blocks=12, width=768, heads=12, mlp_weights=2 * 768 * 3072),),
     output_weights=768 * 1000,
 )
 
@@ -86,7 +86,7 @@ def work(shape: Shape, size: Size) -> Work:
     )
 
 
-def _attending(shape: Shape, stage: Stage, grid: Grid) -> tuple[int, int]:
+def _attending(shape: Shape, stage: EncoderStage, grid: Grid) -> tuple[int, int]:
     """How many tokens attend, with those that pad the windows, and how many each of them sees."""
     if stage.window is None:
         return grid.cells + shape.prefix_tokens, grid.cells + shape.prefix_tokens

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from datetime import date
 
 from vitfit.costing.budget import largest_within
-from vitfit.costing.rules import Detail, Rule
+from vitfit.costing.rules import Detail, TokenRule
 from vitfit.errors import InputError
 from vitfit.geometry import Size
 
@@ -59,7 +59,7 @@ class Terms:
                 raise InputError(f"--{name} is {value}: give a number above zero")
 
 
-def charge(rule: Rule, detail: Detail, size: Size, terms: Terms) -> Charge | Uncounted:
+def charge(rule: TokenRule, detail: Detail, size: Size, terms: Terms) -> Charge | Uncounted:
     scheme = rule.schemes[detail]
     try:
         sent = largest_within(scheme, size, terms.budget) if terms.budget else size

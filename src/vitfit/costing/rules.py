@@ -33,7 +33,7 @@ SCHEMES: dict[str, type[Scheme]] = {
 
 
 @dataclass(frozen=True, kw_only=True)
-class Rule:
+class TokenRule:
     __pydantic_config__: ClassVar = {"extra": "forbid"}
 
     name: str
@@ -57,7 +57,7 @@ class Rule:
             if level in self.schemes
         )
 
-    def with_tiles(self, **options: Any) -> "Rule":
+    def with_tiles(self, **options: Any) -> "TokenRule":
         """The plain scheme with other numbers. Low detail has no tiles to resize."""
         untiled = options | {"tile": None}
         schemes = {
@@ -67,14 +67,14 @@ class Rule:
         return replace(self, schemes=schemes)
 
 
-def read_rules(overrides: Path | None = None) -> list[Rule]:
+def read_rules(overrides: Path | None = None) -> list[TokenRule]:
     """The built-in rules, and those of the user's file in place of any of the same name."""
     # The tests validate the built-in file, which spares every start the building of validators.
     rules = _read(Path(__file__).with_name("rules.toml"), lambda kind, fields: kind(**fields))
     return list((rules | _read(overrides, _validated) if overrides else rules).values())
 
 
-def find_rule(rules: list[Rule], name: str) -> Rule:
+def find_rule(rules: list[TokenRule], name: str) -> TokenRule:
     known = {alias.lower(): rule for rule in rules for alias in rule.aliases}
     known |= {rule.name.lower(): rule for rule in rules}
     if name.lower() not in known:
@@ -85,7 +85,7 @@ def find_rule(rules: list[Rule], name: str) -> Rule:
     return known[name.lower()]
 
 
-def _read(file: Path, build: Callable[[Any, dict[str, Any]], Any]) -> dict[str, Rule]:
+def _read(file: Path, build: Callable[[Any, dict[str, Any]], Any]) -> dict[str, TokenRule]:
     try:
         entries = tomllib.loads(file.read_text(encoding="utf-8-sig"))
     except (OSError, ValueError) as error:
@@ -100,7 +100,7 @@ def _read(file: Path, build: Callable[[Any, dict[str, Any]], Any]) -> dict[str, 
                 for level in DETAILS
                 if level in entry
             }
-            rules[name] = build(Rule, {**entry, "name": name, "schemes": schemes})
+            rules[name] = build(TokenRule, {**entry, "name": name, "schemes": schemes})
         except InputError as error:
             raise InputError(f"{file}, rule {name}: {error}") from error
     return rules

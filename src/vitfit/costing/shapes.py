@@ -7,7 +7,7 @@ from math import isqrt, prod
 from pathlib import Path
 from typing import Any
 
-from vitfit.costing.arithmetic import Shape, Stage
+from vitfit.costing.arithmetic import EncoderStage, Shape
 from vitfit.errors import InputError
 from vitfit.geometry import Size, parse_size
 
@@ -73,7 +73,7 @@ def timm_shape(config: dict[str, Any], tensors: TensorShapes) -> Shape:
         biases = tensors.get(stem + _BIASES)
         usual = width // 64 if "dinov3" in name and width == 1280 else _TIMM_HEADS.get(width)
         stages.append(
-            Stage(
+            EncoderStage(
                 blocks=_count(tensors, f"{stem}blocks"),
                 width=width,
                 heads=biases[1] if biases else args.get("num_heads", usual or max(width // 64, 1)),
@@ -153,14 +153,14 @@ def processor_size(stated: dict[str, Any]) -> Size:
     return parse_size(size or _DEFAULTS["image_size"])
 
 
-def _plain_stage(kind: str, config: dict[str, Any]) -> Stage:
+def _plain_stage(kind: str, config: dict[str, Any]) -> EncoderStage:
     width = config["hidden_size"]
     dinov2 = kind.startswith("dinov2")
     hidden = int(width * config["mlp_ratio"]) if dinov2 else config["intermediate_size"]
     if config.get("use_swiglu_ffn"):
         hidden = (hidden * 2 // 3 + 7) // 8 * 8
     gated = config.get("use_swiglu_ffn") or config.get("use_gated_mlp")
-    return Stage(
+    return EncoderStage(
         blocks=config["num_hidden_layers"],
         width=width,
         heads=config["num_attention_heads"],
@@ -168,10 +168,10 @@ def _plain_stage(kind: str, config: dict[str, Any]) -> Stage:
     )
 
 
-def _swin_stages(config: dict[str, Any]) -> tuple[Stage, ...]:
+def _swin_stages(config: dict[str, Any]) -> tuple[EncoderStage, ...]:
     widths = (config["embed_dim"] * 2**index for index in range(len(config["depths"])))
     return tuple(
-        Stage(
+        EncoderStage(
             blocks=blocks,
             width=width,
             heads=heads,

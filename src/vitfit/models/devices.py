@@ -3,7 +3,7 @@
 import torch
 
 from vitfit.errors import InputError
-from vitfit.runtime.backend import Device
+from vitfit.runtime import Device
 
 
 def torch_device(device: Device) -> torch.device:

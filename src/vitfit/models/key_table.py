@@ -11,7 +11,7 @@ from vitfit.models.architecture import Tensors
 
 
 @dataclass(frozen=True)
-class Rule:
+class Renaming:
     """One tensor under two names, or several that are joined along their first axis.
 
     In a name, `#` stands for a number and `*` for the rest, such as "weight" or "bias". Names that
@@ -26,19 +26,19 @@ class Rule:
     """The proportions of our parts, where they are not equal."""
 
 
-def within(ours: str, theirs: str, *rules: Rule) -> tuple[Rule, ...]:
+def within(ours: str, theirs: str, *rules: Renaming) -> tuple[Renaming, ...]:
     """The rules with a prefix on each side."""
 
     def prefixed(prefix: str, names: str) -> str:
         return " ".join(prefix + name for name in names.split())
 
     return tuple(
-        Rule(prefixed(ours, r.ours), prefixed(theirs, r.theirs), r.leading_axes, r.shares)
+        Renaming(prefixed(ours, r.ours), prefixed(theirs, r.theirs), r.leading_axes, r.shares)
         for r in rules
     )
 
 
-def to_timm(tensors: Mapping[str, Tensor], rules: Iterable[Rule]) -> tuple[Tensors, Tensors]:
+def to_timm(tensors: Mapping[str, Tensor], rules: Iterable[Renaming]) -> tuple[Tensors, Tensors]:
     """Return the tensors that the rules name, under timm's names, and the rest."""
     renamed: Tensors = {}
     rest = dict(tensors)
@@ -50,7 +50,7 @@ def to_timm(tensors: Mapping[str, Tensor], rules: Iterable[Rule]) -> tuple[Tenso
     return renamed, rest
 
 
-def from_timm(tensors: Mapping[str, Tensor], rules: Iterable[Rule]) -> tuple[Tensors, Tensors]:
+def from_timm(tensors: Mapping[str, Tensor], rules: Iterable[Renaming]) -> tuple[Tensors, Tensors]:
     """Return the tensors that the rules name, under the other library's names, and the rest."""
     renamed: Tensors = {}
     rest = dict(tensors)

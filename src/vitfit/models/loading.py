@@ -30,18 +30,18 @@ from vitfit.models.files import (
 from vitfit.models.hub import HubFolder
 from vitfit.models.key_table import to_timm
 from vitfit.models.model import Model
-from vitfit.models.position_table import PositionTable
+from vitfit.models.position_embedding import PositionEmbedding
 from vitfit.models.source import check_source, names_a_repository
 from vitfit.models.timm_format import architecture_in, read_timm
 from vitfit.models.transformers_format.keys import MAE_DECODER
 from vitfit.models.transformers_format.processor import PROCESSOR_FILE
 from vitfit.models.transformers_format.reading import read_transformers, vision_config
 from vitfit.progress import log
-from vitfit.runtime import fixed_image
-from vitfit.runtime.onnx_backend import GRAPH_FAMILIARITY
+from vitfit.runtimes import reference_output
+from vitfit.runtimes.onnx.session import GRAPH_FAMILIARITY
 
-_OF_THE_GRAPH = (bundle.GRAPH, fixed_image.GRAPH, GRAPH_FAMILIARITY)
-_REWRITTEN = (bundle.WEIGHTS, bundle.CONFIG, fixed_image.WEIGHTS, *_OF_THE_GRAPH)
+_OF_THE_GRAPH = (bundle.GRAPH, reference_output.GRAPH, GRAPH_FAMILIARITY)
+_REWRITTEN = (bundle.WEIGHTS, bundle.CONFIG, reference_output.WEIGHTS, *_OF_THE_GRAPH)
 
 
 def load_model(model: str | Path | Bundle | Model, description: Description | None = None) -> Model:
@@ -98,7 +98,7 @@ def _run_at(model: Model, size: Size) -> Model:
     """The model as transformers runs it on what its processor gives it."""
     contract, tensors = model.contract, model.tensors()
     assert contract.grid and contract.patch
-    finest = PositionTable(tensors["pos_embed"], contract.grid, contract.prefix)
+    finest = PositionEmbedding(tensors["pos_embed"], contract.grid, contract.prefix)
     table = finest.resized(grid_of(size, contract.patch), "transformers")
     return model.rebuilt(
         "resize",
@@ -107,7 +107,7 @@ def _run_at(model: Model, size: Size) -> Model:
         details={"reason": "the size that its image processor gives"},
         architecture=model.architecture.with_args(img_size=size),
         contract=contract.changed(convention="transformers"),
-        finest_table=finest,
+        finest_positions=finest,
     )
 
 

@@ -16,19 +16,19 @@ from vitfit import bundle
 from vitfit.bundle import Bundle, Fate, HeadKind, Manifest, Step
 from vitfit.contract import Contract, SampleRange
 from vitfit.errors import InputError
+from vitfit.familiarity import FAMILIARITY
 from vitfit.images.scale import scale_to_use
 from vitfit.models import surgery
 from vitfit.models.architecture import Architecture, Tensors
 from vitfit.models.assembly import assemble, flat_tensors, structure_of
 from vitfit.models.families import Encoder, family_of, patch_map
 from vitfit.models.heads import PatchClassifier
-from vitfit.models.position_table import PositionTable
+from vitfit.models.position_embedding import PositionEmbedding
 from vitfit.models.timm_format import timm_config
-from vitfit.models.torch_backend import TorchBackend
-from vitfit.runtime import fixed_image
-from vitfit.runtime.familiarity import FAMILIARITY
-from vitfit.runtime.fixed_image import Reading
-from vitfit.runtime.onnx_backend import OnnxBackend
+from vitfit.runtimes import reference_output
+from vitfit.runtimes.onnx.session import OnnxSession
+from vitfit.runtimes.pytorch.session import TorchSession
+from vitfit.runtimes.reference_output import Reading
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -46,7 +46,7 @@ class Model:
     """Further files of the bundle, which every later step carries on."""
     stored_as: Mapping[str, torch.dtype] = field(default_factory=dict)
     """The tensors that came in a type other than float32, in which all of them are held."""
-    finest_table: PositionTable | None = None
+    finest_positions: PositionEmbedding | None = None
     """The checkpoint's own table, where its library runs it at a coarser grid. It is not saved."""
 
     def __repr__(self) -> str:
@@ -215,7 +215,7 @@ class Model:
 
     def reading(self) -> Reading:
         """What the model makes of the fixed image."""
-        return Reading.of(TorchBackend(self, "cpu"))
+        return Reading.of(TorchSession(self, "cpu"))
 
     def save(self, folder: Path, graph: bytes | None = None) -> Bundle:
         """Write a bundle into a staged folder."""
@@ -224,10 +224,12 @@ class Model:
             **self.attachments,
             bundle.WEIGHTS: safetensors.torch.save(self.stored_tensors()),
             bundle.CONFIG: timm_config(self.architecture, self.contract, self.head),
-            fixed_image.WEIGHTS: reading.encoded(),
+            reference_output.WEIGHTS: reading.encoded(),
         }
         if graph:
             files[bundle.GRAPH] = graph
-            backend = OnnxBackend(graph, self.contract)
-            files[fixed_image.GRAPH] = fixed_image.graph_record(backend, reading).encoded()
+            session = OnnxSession(graph, self.contract)
+            files[reference_output.GRAPH] = reference_output.graph_record(
+                session, reading
+            ).encoded()
         return bundle.write_bundle(folder, self.manifest, files)

@@ -8,7 +8,7 @@ from torchvision.models import get_model_weights
 from vitfit.geometry import Size
 from vitfit.models.architecture import Architecture, Tensors
 from vitfit.models.checkpoint import crop_fraction
-from vitfit.models.key_table import Rule, to_timm, within
+from vitfit.models.key_table import Renaming, to_timm, within
 
 TIMM_NAMES = {
     "vit_b_16": "vit_base_patch16_224",
@@ -22,33 +22,33 @@ TIMM_NAMES = {
     **{f"resnet{depth}": f"resnet{depth}" for depth in (18, 34, 50, 101, 152)},
 }
 
-_MLP = (Rule("mlp.fc1.*", "mlp.0.*"), Rule("mlp.fc2.*", "mlp.3.*"))
+_MLP = (Renaming("mlp.fc1.*", "mlp.0.*"), Renaming("mlp.fc2.*", "mlp.3.*"))
 _VIT = (
-    Rule("cls_token", "class_token"),
-    Rule("pos_embed", "encoder.pos_embedding"),
-    Rule("patch_embed.proj.*", "conv_proj.*"),
+    Renaming("cls_token", "class_token"),
+    Renaming("pos_embed", "encoder.pos_embedding"),
+    Renaming("patch_embed.proj.*", "conv_proj.*"),
     *within(
         "blocks.#.",
         "encoder.layers.encoder_layer_#.",
-        Rule("norm#.*", "ln_#.*"),
-        Rule("attn.qkv.*", "self_attention.in_proj_*"),
-        Rule("attn.proj.*", "self_attention.out_proj.*"),
+        Renaming("norm#.*", "ln_#.*"),
+        Renaming("attn.qkv.*", "self_attention.in_proj_*"),
+        Renaming("attn.proj.*", "self_attention.out_proj.*"),
         *_MLP,
-        Rule("mlp.fc#.*", "mlp.linear_#.*"),  # As the published files spell them.
+        Renaming("mlp.fc#.*", "mlp.linear_#.*"),  # As the published files spell them.
     ),
-    Rule("norm.*", "encoder.ln.*"),
-    Rule("head.*", "heads.head.*"),
-    Rule("head.*", "heads.*"),
+    Renaming("norm.*", "encoder.ln.*"),
+    Renaming("head.*", "heads.head.*"),
+    Renaming("head.*", "heads.*"),
 )
 _SWIN_BLOCK = (
-    Rule("norm#.*", "norm#.*"),
-    Rule("attn.*", "attn.*"),
-    Rule("attn.*.*", "attn.*.*"),
+    Renaming("norm#.*", "norm#.*"),
+    Renaming("attn.*", "attn.*"),
+    Renaming("attn.*.*", "attn.*.*"),
     *_MLP,
 )
 _SWIN = (
-    Rule("patch_embed.proj.*", "features.0.0.*"),
-    Rule("patch_embed.norm.*", "features.0.2.*"),
+    Renaming("patch_embed.proj.*", "features.0.0.*"),
+    Renaming("patch_embed.norm.*", "features.0.2.*"),
     *(
         rule
         for stage in range(4)
@@ -56,8 +56,11 @@ _SWIN = (
             f"layers.{stage}.blocks.#.", f"features.{2 * stage + 1}.#.", *_SWIN_BLOCK
         )
     ),
-    *(Rule(f"layers.{stage}.downsample.*.*", f"features.{2 * stage}.*.*") for stage in (1, 2, 3)),
-    Rule("head.fc.*", "head.*"),
+    *(
+        Renaming(f"layers.{stage}.downsample.*.*", f"features.{2 * stage}.*.*")
+        for stage in (1, 2, 3)
+    ),
+    Renaming("head.fc.*", "head.*"),
 )
 
 

@@ -14,7 +14,7 @@ from torch.nn.utils.rnn import pad_sequence
 from vitfit.errors import InputError
 from vitfit.multimodal.placeholders import IGNORED, place_images
 from vitfit.multimodal.projector import Projector
-from vitfit.runtime.backend import Device, Floats
+from vitfit.runtime import Device, Floats
 from vitfit.training.loop import Objective, Plan, Run, run_loop
 from vitfit.training.sampling import Batch
 

@@ -6,7 +6,7 @@ import numpy as np
 from PIL import Image
 from scipy import linalg
 
-from vitfit.runtime.backend import Floats
+from vitfit.runtime import Floats
 
 
 class ColourMap:

@@ -15,20 +15,20 @@ from vitfit.images.stream import read_ahead
 from vitfit.models.model import Model
 from vitfit.multimodal.vector_file import Embedded, Kind
 from vitfit.multimodal.views import Views, pool_patches, read_views
-from vitfit.runtime.backend import Floats
-from vitfit.training.team import Team
+from vitfit.runtime import Floats
+from vitfit.training.distributed import Distributed
 
 # Larger batches are no faster on a processor, and only take memory.
 _PIXELS_A_BATCH = {"cpu": 8 * 224**2, "cuda": 128 * 224**2}
 
 
 class Embedder:
-    def __init__(self, model: Model, tiling: Tiling, kind: Kind, team: Team) -> None:
-        self._model = model if team.device.type == "cpu" else model.copy()
-        self._model.module.to(team.device)
-        self._tiling, self._kind, self._team = tiling, kind, team
+    def __init__(self, model: Model, tiling: Tiling, kind: Kind, distributed: Distributed) -> None:
+        self._model = model if distributed.device.type == "cpu" else model.copy()
+        self._model.module.to(distributed.device)
+        self._tiling, self._kind, self._team = tiling, kind, distributed
         height, width = model.contract.size
-        self._batch_size = max(1, _PIXELS_A_BATCH[team.device.type] // (height * width))
+        self._batch_size = max(1, _PIXELS_A_BATCH[distributed.device.type] // (height * width))
 
     def run(self, paths: Sequence[Path]) -> Iterator[Embedded | InputError]:
         """An item for each file, the same in every process of the team.
@@ -36,15 +36,17 @@ class Embedder:
         The processes take whole batches in turn, so an image has the same neighbours, and the
         same vectors, however many processes there are.
         """
-        team, contract = self._team, self._model.contract
+        distributed, contract = self._team, self._model.contract
         step = 1 if self._tiling.tile else self._batch_size
         starts = range(0, len(paths), step)
-        mine = [paths[start : start + step] for start in starts[team.rank :: team.size]]
+        mine = [
+            paths[start : start + step] for start in starts[distributed.rank :: distributed.size]
+        ]
         views = read_ahead(lambda path: read_views(path, contract, self._tiling), chain(*mine))
-        for turn in range(len(starts[:: team.size])):
+        for turn in range(len(starts[:: distributed.size])):
             batch = mine[turn] if turn < len(mine) else ()
             done = self._embedded(batch, list(islice(views, len(batch))))
-            yield from chain(*team.gather(done))
+            yield from chain(*distributed.gather(done))
 
     def _embedded(
         self, paths: Sequence[Path], items: list[Views | InputError]

@@ -10,7 +10,7 @@ from PIL import Image
 from scipy import linalg, ndimage, sparse
 
 from vitfit.geometry import Grid
-from vitfit.runtime.backend import Floats
+from vitfit.runtime import Floats
 
 Mask = NDArray[np.bool_]
 

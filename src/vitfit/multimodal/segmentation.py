@@ -21,7 +21,7 @@ from vitfit.multimodal.colour_map import ColourMap
 from vitfit.multimodal.outline import sharpened
 from vitfit.multimodal.regions import Region, choose, find_regions, unit
 from vitfit.progress import track
-from vitfit.runtime.backend import Floats
+from vitfit.runtime import Floats
 
 _SAMPLE = 16
 _SHORTEST_SIDE = 4

@@ -21,7 +21,7 @@ from safetensors import safe_open
 from vitfit import staging, stamps
 from vitfit.errors import InputError
 from vitfit.geometry import Grid, Size
-from vitfit.runtime.backend import Floats
+from vitfit.runtime import Floats
 
 Kind = Literal["class", "patches"]
 

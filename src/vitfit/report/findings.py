@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 
-from vitfit.measure.compare import Comparison, PartChange
+from vitfit.evaluation.compare import Comparison, PartChange
 from vitfit.report.records import Evidence, Measured
 
 _WORTH_A_MENTION = 2

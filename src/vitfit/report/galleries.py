@@ -7,13 +7,13 @@ from itertools import chain, islice, zip_longest
 import numpy as np
 from numpy.typing import NDArray
 
-from vitfit.images.dataset import Dataset
-from vitfit.images.defects import Defect
-from vitfit.measure.scores import Scores
+from vitfit.data.dataset import Dataset
+from vitfit.data.defects import Defect
+from vitfit.evaluation.scores import Scores
+from vitfit.heatmap import heat_picture
 from vitfit.report.pictures import picture, thumbnail
 from vitfit.report.records import Gallery, Picture
-from vitfit.runtime.backend import Backend
-from vitfit.runtime.heatmap import heat_picture
+from vitfit.runtime import Session
 
 _SHOWN = 6
 _HEAT_MAPS = 4
@@ -24,7 +24,7 @@ _HEAT_SECONDS = 3
 def galleries(
     dataset: Dataset,
     defects: Sequence[Defect | None],
-    backend: Backend,
+    session: Session,
     new: Scores,
     old: Scores | None,
 ) -> tuple[Gallery, ...]:
@@ -36,7 +36,7 @@ def galleries(
 
     def heat(index: int) -> Picture:
         path = dataset.paths[index]
-        image = heat_picture(backend, path, int(new.predicted[index]), _HEAT_SIDE)
+        image = heat_picture(session, path, int(new.predicted[index]), _HEAT_SIDE)
         return picture(image, path, *_answers(index, new, None))
 
     def gallery(title: str, what: str, among: NDArray[np.bool_], *, varied: bool = True) -> Gallery:

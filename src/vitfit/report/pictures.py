@@ -5,9 +5,9 @@ from pathlib import Path
 
 from PIL import Image, ImageDraw
 
+from vitfit.data.defects import Defect
 from vitfit.geometry import Size
 from vitfit.images.decode import Box, open_picture
-from vitfit.images.defects import Defect
 from vitfit.images.headers import read_size
 from vitfit.report.records import Picture, as_text
 

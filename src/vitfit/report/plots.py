@@ -5,9 +5,9 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
-from vitfit.measure.compare import PartChange
-from vitfit.measure.evaluation import PartScore
-from vitfit.measure.intervals import Estimate
+from vitfit.evaluation.accuracy import PartScore
+from vitfit.evaluation.compare import PartChange
+from vitfit.evaluation.intervals import Estimate
 from vitfit.report.records import Evidence, Optimisation
 from vitfit.report.tables import weakest
 

@@ -5,12 +5,12 @@ from datetime import UTC, datetime
 from pydantic import Field
 
 from vitfit.contract import Contract, Record
+from vitfit.evaluation.accuracy import Evaluation
+from vitfit.evaluation.compare import Comparison
+from vitfit.evaluation.intervals import Estimate
+from vitfit.evaluation.latency import Timing
 from vitfit.geometry import Size
-from vitfit.measure.compare import Comparison
-from vitfit.measure.evaluation import Evaluation
-from vitfit.measure.intervals import Estimate
-from vitfit.measure.latency import Timing
-from vitfit.shipping.verdicts import Verdict
+from vitfit.release.verdicts import Verdict
 
 
 def as_text(name: object) -> str:

@@ -7,8 +7,8 @@ from pathlib import Path
 from PIL import Image, ImageDraw
 
 from vitfit.contract import Contract
+from vitfit.data.defects import Defect
 from vitfit.geometry import Size
-from vitfit.images.defects import Defect
 from vitfit.images.framing import cut_off, placement, scaled_size
 from vitfit.images.preprocess import decode, load_pixels
 from vitfit.report.pictures import outline, picture

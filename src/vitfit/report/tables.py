@@ -5,8 +5,8 @@ from textwrap import shorten
 from typing import NamedTuple, TypeVar
 
 from vitfit.contract import Contract
-from vitfit.measure.evaluation import Evaluation, PartScore
-from vitfit.measure.latency import Timing
+from vitfit.evaluation.accuracy import Evaluation, PartScore
+from vitfit.evaluation.latency import Timing
 from vitfit.report.records import Evidence, Measured
 
 T = TypeVar("T")

@@ -21,7 +21,7 @@ def spare_bytes(folder: Path | None) -> int:
     return shutil.disk_usage(folder or tempfile.gettempdir()).free // 4
 
 
-class Shelf:
+class DiskCache:
     """Arrays of one shape, by number, in a nameless file that ends with the process."""
 
     def __init__(self, folder: Path | None) -> None:
@@ -57,16 +57,16 @@ class Cache:
     """Makes rows on first use, and shelves them while there is disk to spare."""
 
     def __init__(self, make: Callable[[list[int]], Iterable[Row]], folder: Path | None) -> None:
-        self._make, self._shelf = make, Shelf(folder)
+        self._make, self._disk = make, DiskCache(folder)
         self._room = spare_bytes(folder)
 
     def take(self, indices: Sequence[int]) -> Row:
-        missing = [index for index in dict.fromkeys(indices) if index not in self._shelf]
+        missing = [index for index in dict.fromkeys(indices) if index not in self._disk]
         made = dict(zip(missing, self._make(missing), strict=True)) if missing else {}
         for index, row in made.items():
-            if self._shelf.bytes < self._room:
-                self._shelf.put(index, row)
-        return np.stack([made[i] if i in made else self._shelf.take([i])[0] for i in indices])
+            if self._disk.bytes < self._room:
+                self._disk.put(index, row)
+        return np.stack([made[i] if i in made else self._disk.take([i])[0] for i in indices])
 
 
 def pixel_cache(paths: Sequence[Path], contract: Contract, folder: Path | None) -> Cache:

@@ -13,11 +13,11 @@ from vitfit.images.preprocess import Pixels
 from vitfit.models.families import Encoder
 from vitfit.models.model import Model
 from vitfit.training.augment import Augmentation, resampled
+from vitfit.training.distributed import Distributed
 from vitfit.training.examples import Examples
 from vitfit.training.loop import Collapse, Objective
 from vitfit.training.rates import layered_groups
 from vitfit.training.sampling import Batch
-from vitfit.training.team import Team
 from vitfit.training.visible import can_skip_patches, encode_visible
 
 _PROTOTYPES = 512
@@ -56,9 +56,11 @@ class DinoObjective(Objective):
     first_spread: Tensor
     behind: Tensor
 
-    def __init__(self, model: Model, train: Examples, held_out: Examples, team: Team) -> None:
+    def __init__(
+        self, model: Model, train: Examples, held_out: Examples, distributed: Distributed
+    ) -> None:
         super().__init__()
-        self.examples, self.held_out, self.team = train, held_out, team
+        self.examples, self.held_out, self.distributed = train, held_out, distributed
         self.learner = model.copy()
         with torch.no_grad():
             embeddings = self._held_out_embeddings(model.encoder)
@@ -112,7 +114,7 @@ class DinoObjective(Objective):
         pace = _TEACHER_PACE * (1 + math.cos(math.pi * fraction)) / 2
         for slow, fast in zip(self.teacher.parameters(), self.student.parameters(), strict=True):
             slow.lerp_(fast, pace)
-        means = zip(*self.team.gather(self._means), strict=True)
+        means = zip(*self.distributed.gather(self._means), strict=True)
         for running, batch_means in zip((self.usual, self.centre), means, strict=True):
             running.lerp_(torch.stack(batch_means).mean(dim=0).to(self.device), 0.1)
         self.behind += 1

@@ -12,16 +12,16 @@ from numpy.typing import ArrayLike, NDArray
 from torch import Tensor, nn
 
 from vitfit.contract import Contract
-from vitfit.images.dataset import Dataset
+from vitfit.data.dataset import Dataset
+from vitfit.evaluation.scores import match_classes
 from vitfit.images.preprocess import Pixels, normalise
-from vitfit.measure.scores import match_classes
 from vitfit.progress import track
-from vitfit.runtime.backend import Floats
+from vitfit.runtime import Floats
 from vitfit.training.augment import Augmentation
 from vitfit.training.cache import pixel_cache
+from vitfit.training.distributed import Distributed
 from vitfit.training.sampling import Batch
 from vitfit.training.speed import fast_attention, mixed_precision, reuse_freed_memory
-from vitfit.training.team import Team
 
 Change = Callable[[Pixels], Pixels]
 
@@ -73,27 +73,31 @@ class Examples:
             indices = range(start, min(start + step, len(self)))
             yield indices, [change(pixels) for pixels in self.pixels(indices)]
 
-    def logits(self, module: nn.Module, team: Team, change: Change = lambda p: p) -> Floats:
+    def logits(
+        self, module: nn.Module, distributed: Distributed, change: Change = lambda p: p
+    ) -> Floats:
         """Images x classes. Every process reads its own share, and gets the whole."""
         share = {}
-        with reading(module, team.device):
-            for indices, pixels in self.batches("Validating", team.rank, team.size, change):
-                share[indices.start] = module(self.inputs(pixels, team.device)).float().cpu()
-        whole = {start: rows for part in team.gather(share) for start, rows in part.items()}
+        with reading(module, distributed.device):
+            for indices, pixels in self.batches(
+                "Validating", distributed.rank, distributed.size, change
+            ):
+                share[indices.start] = module(self.inputs(pixels, distributed.device)).float().cpu()
+        whole = {start: rows for part in distributed.gather(share) for start, rows in part.items()}
         return torch.cat([whole[start] for start in sorted(whole)]).numpy()
 
-    def seconds_each(self, module: nn.Module, team: Team) -> float:
+    def seconds_each(self, module: nn.Module, distributed: Distributed) -> float:
         """How long `module` takes to read one image, its decoding included."""
         few = self.sample(_batch_size(self.contract))
         started = time.monotonic()
         pixels = list(few.pixels(range(len(few))))
         decoding, laps = time.monotonic() - started, []
-        with reading(module, team.device):
+        with reading(module, distributed.device):
             for _ in range(2):
                 started = time.monotonic()
-                module(few.inputs(pixels, team.device)).cpu()
+                module(few.inputs(pixels, distributed.device)).cpu()
                 laps.append(time.monotonic() - started)
-        return team.agree((min(laps) + decoding) / len(few))
+        return distributed.agree((min(laps) + decoding) / len(few))
 
 
 @contextmanager

@@ -12,29 +12,35 @@ from torch import Tensor, nn
 
 from vitfit.bundle import Step
 from vitfit.contract import Contract
+from vitfit.data.split_record import SPLIT
+from vitfit.data.splits import Splits
 from vitfit.deadline import Deadline
 from vitfit.errors import InputError
-from vitfit.images.split_record import SPLIT
-from vitfit.images.splits import Splits
-from vitfit.measure.intervals import Estimate, Sample
-from vitfit.measure.metrics import class_weights
+from vitfit.evaluation.intervals import Estimate, Sample
+from vitfit.evaluation.metrics import class_weights
+from vitfit.familiarity import FAMILIARITY, Familiarity, describe
 from vitfit.models.model import Model
 from vitfit.models.surgery import head_names, plain_vit_args
-from vitfit.runtime.backend import Floats
-from vitfit.runtime.decision import decide, prior_odds, softmax
-from vitfit.runtime.familiarity import FAMILIARITY, Familiarity, describe
+from vitfit.runtime import Floats
+from vitfit.tasks.classify.calibration import (
+    Classes,
+    calibrate,
+    merit_of,
+    priors_of,
+    with_thresholds,
+)
+from vitfit.tasks.classify.decision import decide, prior_odds, softmax
 from vitfit.training.cache import spare_bytes
-from vitfit.training.calibration import Classes, calibrate, merit_of, priors_of, with_thresholds
+from vitfit.training.distributed import Distributed
 from vitfit.training.examples import Examples, balanced_sample
 from vitfit.training.folds import scarce_folds
-from vitfit.training.journal import Journal
 from vitfit.training.labels import LabelObjective
 from vitfit.training.loop import Plan, Run, run_loop
 from vitfit.training.probe import Probe, Tap, best_probe, feature_bytes, run_probes, taps_to_try
 from vitfit.training.recipe import Recipe, Unfreeze
 from vitfit.training.record import having_seen, trained_fates
+from vitfit.training.run_state import RunState
 from vitfit.training.teacher import TeacherObjective
-from vitfit.training.team import Team
 from vitfit.training.vetting import CLEAR_LEAD, AugmentationPolicy
 
 _EPOCHS = 20
@@ -97,7 +103,7 @@ def finetune(
     recipe: Recipe,
     *,
     deadline: Deadline,
-    journal: Journal,
+    run_state: RunState,
     teacher: Model | None = None,
     to_serve: bool = True,
 ) -> Trained:
@@ -108,7 +114,7 @@ def finetune(
     # A model that knows the classes may have seen the folds' images, and would score too well.
     folds = scarce_folds(splits) if to_serve and not knows_classes(model, splits) else []
     own_time = deadline.share(0.5) if folds else deadline
-    session = _Session(model, splits, recipe, own_time, journal, teacher, to_serve=to_serve)
+    session = _FineTuning(model, splits, recipe, own_time, run_state, teacher, to_serve=to_serve)
     best, stages = session.run()
     kept = next(stage for stage in stages if stage.kept)
     repeated = replace(
@@ -120,12 +126,12 @@ def finetune(
         batch_size=session.batch_size,
     )
     others = [
-        _Session(
+        _FineTuning(
             model,
             fold,
             repeated,
             deadline.share(1 / (len(folds) - done)),
-            journal.part(f"fold {done}"),
+            run_state.part(f"fold {done}"),
             teacher,
             to_serve=False,
         ).out_of_fold()
@@ -144,14 +150,14 @@ class _HeldOut(NamedTuple):
     groups: Sequence[str]
 
 
-class _Session:
+class _FineTuning:
     def __init__(
         self,
         model: Model,
         splits: Splits,
         recipe: Recipe,
         deadline: Deadline,
-        journal: Journal,
+        run_state: RunState,
         teacher: Model | None,
         *,
         to_serve: bool,
@@ -165,23 +171,23 @@ class _Session:
             model = model.with_head("plain", splits.train.classes).with_distillation_token()
             recipe = replace(recipe, head="plain")
         self.source, self.splits, self.recipe, self.teacher = model, splits, recipe, teacher
-        self.deadline, self.journal, self.team = deadline, journal, journal.team
+        self.deadline, self.run_state, self.distributed = deadline, run_state, run_state.distributed
         self.keeps_head = knows_classes(model, splits) and recipe.head in ("auto", model.head)
         self.labels = model.contract.labels if self.keeps_head else splits.train.classes
         self.to_serve, self.steps, self.batch_size = to_serve, 0, 0
         self.augmentation = AugmentationPolicy(recipe.augment, len(self.labels))
         contract = model.contract.changed(labels=self.labels, thresholds={}, priors=())
-        self.train = Examples(splits.train, contract, journal.folder)
-        self.all_validation = Examples(splits.validation, contract, journal.folder)
-        self.seconds_each = self.train.seconds_each(model.module, self.team)
+        self.train = Examples(splits.train, contract, run_state.folder)
+        self.all_validation = Examples(splits.validation, contract, run_state.folder)
+        self.seconds_each = self.train.seconds_each(model.module, self.distributed)
         share = 0.25 if recipe.unfreeze == "none" else 0.04
-        count = journal.remember("validation", lambda: self._affordable(share, most=5000))
+        count = run_state.remember("validation", lambda: self._affordable(share, most=5000))
         self.validation = self.all_validation.sample(count)
-        self.familiar = journal.remember("familiar", lambda: self._affordable(0.02, _FAMILIAR))
+        self.familiar = run_state.remember("familiar", lambda: self._affordable(0.02, _FAMILIAR))
 
     def run(self) -> tuple[Model, tuple[StageResult, ...]]:
         """The best model on validation data, and every stage."""
-        frozen = self.journal.remember("frozen", self._frozen_stage)
+        frozen = self.run_state.remember("frozen", self._frozen_stage)
         probes = [Probe(**{**each, "tap": Tap(**each["tap"])}) for each in frozen["probes"]]
         probe = best_probe(probes, self.source.depth)
         best = probe.installed(self.source, self.labels)
@@ -193,14 +199,14 @@ class _Session:
         ]
         kept, merit, pace = probes.index(probe), merit_of(probe.accuracy, probe.loss), 1.0
         if self.keeps_head:
-            logits = self.validation.logits(self.source.module, self.team)
+            logits = self.validation.logits(self.source.module, self.distributed)
             own = calibrate(logits, self.validation.truth, self.train.truth)
             stages.append(StageResult("its own head", self.source.depth, 0, 0.0, own.accuracy))
             if own.accuracy > probe.accuracy - _CLEARLY_BETTER:
                 kept, merit = len(stages) - 1, merit_of(own.accuracy, own.loss)
                 best = latest = self.source
         self.start = best
-        batch_size = self.batch_size = self.journal.remember(
+        batch_size = self.batch_size = self.run_state.remember(
             "batch size", lambda: self._batch_size(best)
         )
         for name in _STAGES[self.recipe.unfreeze]:
@@ -229,12 +235,12 @@ class _Session:
         """Train through the last stage, choosing nothing, and answer the fold's images."""
         best, _ = self.run()
         module = (self.latest if self.steps else best).module
-        logits = self.all_validation.logits(module, self.team)
+        logits = self.all_validation.logits(module, self.distributed)
         return _HeldOut(logits, self.all_validation.truth, self.splits.validation.groups)
 
     def _unfreeze(self, name: str, model: Model, batch_size: int, pace: float) -> Run | None:
         """Train `model` in place through one stage, unless there is no time or step for it."""
-        steps, seconds = self.journal.remember(
+        steps, seconds = self.run_state.remember(
             f"{name} plan", lambda: self._limits(name, model, batch_size)
         )
         if not steps:
@@ -247,7 +253,7 @@ class _Session:
             augmentation=self.augmentation,
             frozen_blocks=model.depth // 2 if name == "upper" else 0,
             pace=pace,
-            team=self.team,
+            distributed=self.distributed,
         )
         plan = Plan(
             examples=len(self.train),
@@ -263,8 +269,8 @@ class _Session:
             objective,
             plan,
             description=f"Training {name} blocks at {model.contract.size}",
-            device=self.team.kind,
-            checkpoint=self.journal.file(name),
+            device=self.distributed.kind,
+            checkpoint=self.run_state.file(name),
         )
 
     def _affordable(self, share: float, most: int) -> int:
@@ -282,16 +288,16 @@ class _Session:
         )
         head = self.source.head if self.keeps_head else recipe.head
         taps = taps_to_try(self.source, head, fixed_depth=self.keeps_head or bool(recipe.blocks))
-        count = min(count, spare_bytes(self.journal.folder) // feature_bytes(self.source, taps))
+        count = min(count, spare_bytes(self.run_state.folder) // feature_bytes(self.source, taps))
         probes = run_probes(
             self.source,
             taps,
-            self.train.sample(self.team.agree(max(count, len(self.labels))), recipe.seed),
+            self.train.sample(self.distributed.agree(max(count, len(self.labels))), recipe.seed),
             self.validation,
-            team=self.team,
+            distributed=self.distributed,
             seed=recipe.seed,
-            seconds=self.team.agree((0.3 if last else 0.1) * self.deadline.left),
-            folder=self.journal.folder,
+            seconds=self.distributed.agree((0.3 if last else 0.1) * self.deadline.left),
+            folder=self.run_state.folder,
         )
         return {"probes": [asdict(probe) for probe in probes]}
 
@@ -337,7 +343,7 @@ class _Session:
         if not self.to_serve:
             chosen = balanced_sample(validation.truth, len(self.validation))
             validation, groups = self.validation, splits.validation.subset(chosen).groups
-        own, embeddings = read_examples(model, validation, self.team)
+        own, embeddings = read_examples(model, validation, self.distributed)
         parts = [_HeldOut(own, validation.truth, groups), *folds]
         logits, truth, objects = (np.concatenate(each) for each in zip(*parts, strict=True))
         calibration = calibrate(logits, truth, self.train.truth)
@@ -352,7 +358,7 @@ class _Session:
             chosen = balanced_sample(self.train.truth, self.familiar)
             few = self.train.sample(self.familiar)
             attachments[FAMILIARITY] = Familiarity.fit(
-                np.concatenate([embeddings, read_examples(model, few, self.team)[1]]),
+                np.concatenate([embeddings, read_examples(model, few, self.distributed)[1]]),
                 np.array(
                     [describe(part[i]) for part in (validation, few) for i in range(len(part))]
                 ),
@@ -409,9 +415,11 @@ class _Session:
         return contract.changed(thresholds=thresholds)
 
 
-def read_examples(model: Model, examples: Examples, team: Team) -> tuple[Floats, Floats]:
+def read_examples(
+    model: Model, examples: Examples, distributed: Distributed
+) -> tuple[Floats, Floats]:
     """Each image's logits and embedding."""
-    both = examples.logits(_LogitsAndEmbedding(model), team)
+    both = examples.logits(_LogitsAndEmbedding(model), distributed)
     return both[:, : len(model.contract.labels)], both[:, len(model.contract.labels) :]
 
 

@@ -3,8 +3,8 @@
 import warnings
 from dataclasses import replace
 
-from vitfit.images.splits import Splits
-from vitfit.measure.metrics import class_weights
+from vitfit.data.splits import Splits
+from vitfit.evaluation.metrics import class_weights
 
 _ENOUGH_IMAGES = 11.9
 """Balanced accuracy is worth as many images as its weights say: one of a rare class, about four."""

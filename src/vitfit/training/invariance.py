@@ -13,11 +13,11 @@ from scipy import special
 from torch import nn
 
 from vitfit.images.preprocess import Pixels
-from vitfit.runtime.backend import Floats
+from vitfit.runtime import Floats
+from vitfit.tasks.classify.calibration import Classes
 from vitfit.training.augment import Transform, transformed
-from vitfit.training.calibration import Classes
+from vitfit.training.distributed import Distributed
 from vitfit.training.examples import Examples, balanced_sample
-from vitfit.training.team import Team
 
 _PLAIN_READINGS = 3
 """Unchanged images cost one pass each, so this many times as many of them are read."""
@@ -31,7 +31,7 @@ _KEPT_SHARE = 0.8
 
 
 def vet(
-    network: nn.Module, validation: Examples, count: int, team: Team
+    network: nn.Module, validation: Examples, count: int, distributed: Distributed
 ) -> tuple[NDArray[np.uint8], Floats, int]:
     """Try every transform on `count` images.
 
@@ -39,7 +39,7 @@ def vet(
     and classes x classes, and the number of forward passes made.
     """
     many = validation.sample(_PLAIN_READINGS * count)
-    logits = np.nan_to_num(many.logits(network, team))
+    logits = np.nan_to_num(many.logits(network, distributed))
     known, passes = told_apart(logits, many.truth), len(many)
     confusion = _class_means(many.truth, logits.shape[1]) @ special.softmax(logits, axis=1)
     few, plain = many.sample(count), logits[balanced_sample(many.truth, count)]
@@ -49,7 +49,7 @@ def vet(
         if not pairs.any():
             return pairs
         passes += len(few)
-        changed = few.logits(network, team, partial(_strongly_transformed, transforms))
+        changed = few.logits(network, distributed, partial(_strongly_transformed, transforms))
         return pairs & kept_apart(plain, changed, few.truth)
 
     found = {transform: shown(transform, known) for transform in Transform}

@@ -11,13 +11,13 @@ from torch.nn import functional
 
 from vitfit.images.preprocess import Pixels
 from vitfit.models.model import Model
+from vitfit.tasks.classify.calibration import calibrate, merit_of
 from vitfit.training import heavy_augment
-from vitfit.training.calibration import calibrate, merit_of
+from vitfit.training.distributed import Distributed
 from vitfit.training.examples import Examples
 from vitfit.training.loop import Objective, Plan, Run
 from vitfit.training.rates import layered_groups
 from vitfit.training.sampling import Batch
-from vitfit.training.team import Team
 from vitfit.training.vetting import AugmentationPolicy
 
 _SMOOTHING = 0.1
@@ -35,19 +35,19 @@ class LabelObjective(Objective):
         augmentation: AugmentationPolicy,
         frozen_blocks: int,
         pace: float,
-        team: Team,
+        distributed: Distributed,
     ) -> None:
         super().__init__()
         self.model, self.network = model, model.module
         self.examples, self.validation = train, validation
-        self.augmentation, self.team = augmentation, team
+        self.augmentation, self.distributed = augmentation, distributed
         self.frozen_blocks, self.pace = frozen_blocks, pace
 
     def parameter_groups(self) -> list[dict[str, Any]]:
         return layered_groups(self.model, self.frozen_blocks, self.pace)
 
     def before_step(self, plan: Plan, run: Run) -> None:
-        self.augmentation.vet_if_due(self.network, self.validation, self.team, plan, run)
+        self.augmentation.vet_if_due(self.network, self.validation, self.distributed, plan, run)
 
     def forward(self, batch: Batch) -> Tensor:
         if self.augmentation.mode == "heavy":
@@ -70,7 +70,7 @@ class LabelObjective(Objective):
         return functional.cross_entropy(logits.float() + offsets, targets)
 
     def review(self) -> float:
-        logits = self.validation.logits(self.network, self.team)
+        logits = self.validation.logits(self.network, self.distributed)
         fit = calibrate(logits, self.validation.truth, self.examples.truth)
         return merit_of(fit.accuracy, fit.loss)
 

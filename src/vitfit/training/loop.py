@@ -11,11 +11,11 @@ import torch
 from torch import Tensor, nn
 
 from vitfit import progress
-from vitfit.runtime.backend import Device
-from vitfit.training.journal import read_state, write_state
+from vitfit.runtime import Device
+from vitfit.training.distributed import Distributed
+from vitfit.training.run_state import read_state, write_state
 from vitfit.training.sampling import Batch, Sampler
 from vitfit.training.speed import fast_attention, mixed_precision, reuse_freed_memory
-from vitfit.training.team import Team
 
 CHECKPOINT_SECONDS = 30.0
 _AVERAGED_SHARE = 0.25
@@ -91,22 +91,22 @@ def run_loop(
 ) -> Run:
     """Train `objective` in place. If the `checkpoint` file exists, go on from it."""
     reuse_freed_memory()
-    team = Team(device)
-    learner = _Learner(objective, plan, team)
-    if checkpoint and (saved := team.lead(lambda: read_state(checkpoint))):
+    distributed = Distributed(device)
+    learner = _Learner(objective, plan, distributed)
+    if checkpoint and (saved := distributed.lead(lambda: read_state(checkpoint))):
         learner.restore(saved)
     run = learner.run
     began = time.monotonic() - run.seconds
     saved_at = run.seconds
     with (
         progress.task(description, 1.0) as update,
-        fast_attention(objective, team.device),
+        fast_attention(objective, distributed.device),
         torch.random.fork_rng(devices=[]),
     ):
         while run.fraction < 1 and not run.stopped:
             try:
                 learner.step()
-                run.seconds = team.agree(time.monotonic() - began)
+                run.seconds = distributed.agree(time.monotonic() - began)
                 by_clock = run.seconds / plan.seconds if plan.seconds else 0.0
                 learner.advance(min(1.0, max(run.steps / plan.steps, by_clock)))
             except Collapse as reason:
@@ -115,7 +115,7 @@ def run_loop(
             ended = run.fraction == 1 or run.stopped
             if checkpoint and (ended or run.seconds - saved_at >= CHECKPOINT_SECONDS):
                 saved_at = run.seconds
-                team.lead(lambda: write_state(learner.state(), checkpoint))
+                distributed.lead(lambda: write_state(learner.state(), checkpoint))
             update(run.fraction)
     learner.finish()
     return run
@@ -127,12 +127,12 @@ def rate_factor(fraction: float, warmup: float) -> float:
 
 
 class _Learner:
-    def __init__(self, objective: Objective, plan: Plan, team: Team) -> None:
-        self.objective, self.plan, self.team = objective, plan, team
+    def __init__(self, objective: Objective, plan: Plan, distributed: Distributed) -> None:
+        self.objective, self.plan, self.distributed = objective, plan, distributed
         self.run = Run()
         self._best: dict[str, Tensor] | None = None
         self._was_learning = [(p, p.requires_grad) for p in objective.parameters()]
-        objective.to(team.device).device = team.device
+        objective.to(distributed.device).device = distributed.device
         groups = [{**group, "params": [*group["params"]]} for group in objective.parameter_groups()]
         self._parameters = [parameter for group in groups for parameter in group["params"]]
         objective.requires_grad_(False)
@@ -141,25 +141,25 @@ class _Learner:
         self._means = [each.detach().clone() for each in self._parameters if plan.averaged]
         self._peaks = [group["lr"] for group in groups]
         self._optimizer = torch.optim.AdamW(groups, betas=(0.9, 0.99), weight_decay=0, fused=True)
-        self._synchronised = team.synchronised(objective)
-        batch_size = math.ceil(plan.batch_size / team.size) * team.size
+        self._synchronised = distributed.synchronised(objective)
+        batch_size = math.ceil(plan.batch_size / distributed.size) * distributed.size
         self._sampler = Sampler(plan.examples, batch_size, plan.seed, plan.weights)
 
     def step(self) -> None:
-        run, team = self.run, self.team
+        run, distributed = self.run, self.distributed
         factor = rate_factor(run.fraction, self.plan.warmup)
         for group, peak in zip(self._optimizer.param_groups, self._peaks, strict=True):
             group["lr"] = peak * factor
         self.objective.before_step(self.plan, run)
         torch.default_generator.manual_seed(hash((self.plan.seed, run.steps)) % 2**63)
-        batch = self._sampler.batch(run.steps, run.fraction, team.rank, team.size)
+        batch = self._sampler.batch(run.steps, run.fraction, distributed.rank, distributed.size)
         with torch.enable_grad():
-            with mixed_precision(team.device):
+            with mixed_precision(distributed.device):
                 loss = self._synchronised(batch)
             self._optimizer.zero_grad()
             loss.backward()
         norm = nn.utils.clip_grad_norm_(self._parameters, 1.0, foreach=True)
-        mean_loss = sum(team.gather(loss.item())) / team.size
+        mean_loss = sum(distributed.gather(loss.item())) / distributed.size
         if not math.isfinite(mean_loss + norm.item()):
             raise Collapse("the loss was not finite")
         self._optimizer.step()
@@ -185,8 +185,8 @@ class _Learner:
     def _review(self, times: int) -> None:
         """One score stands for all the reviews that a single step has made due."""
         if times:
-            with mixed_precision(self.team.device):
-                score = self.team.agree(self.objective.review())
+            with mixed_precision(self.distributed.device):
+                score = self.distributed.agree(self.objective.review())
             if score >= max(self.run.scores, default=-math.inf):
                 self._best = {name: t.clone() for name, t in self.objective.state_dict().items()}
             self.run.scores += [score if math.isfinite(score) else -math.inf] * times
@@ -203,7 +203,7 @@ class _Learner:
     def restore(self, state: dict[str, Any]) -> None:
         self.objective.load_state_dict(state["objective"])
         self._optimizer.load_state_dict(state["optimizer"])
-        self._means = [mean.to(self.team.device) for mean in state["means"]]
+        self._means = [mean.to(self.distributed.device) for mean in state["means"]]
         self._best, self.run = state["best"], Run(**state["run"])
 
     def finish(self) -> None:

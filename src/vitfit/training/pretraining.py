@@ -16,11 +16,11 @@ from vitfit.models.loading import mae_decoder
 from vitfit.models.model import Model
 from vitfit.training.dino import DinoObjective
 from vitfit.training.examples import Examples
-from vitfit.training.journal import Journal
 from vitfit.training.loop import Objective, Plan, Run, run_loop
 from vitfit.training.mae import MaeObjective
 from vitfit.training.recipe import Method
 from vitfit.training.record import trained_fates
+from vitfit.training.run_state import RunState
 
 _HELD_OUT = 24
 _EPOCHS = 30
@@ -44,25 +44,27 @@ def adapt_to_images(
     batch_size: int,
     seed: int,
     deadline: Deadline,
-    journal: Journal,
+    run_state: RunState,
 ) -> Pretrained:
-    team, start = journal.team, model.with_head("none")
+    distributed, start = run_state.distributed, model.with_head("none")
     model = start.copy()
     shuffled = [paths[index] for index in np.random.default_rng(seed).permutation(len(paths))]
     held = int(np.clip(len(paths) // 10, 2, _HELD_OUT))
-    train = Examples(shuffled[held:], model.contract, journal.folder)
-    held_out = Examples(shuffled[:held], model.contract, journal.folder)
-    each = train.seconds_each(model.module, team)
+    train = Examples(shuffled[held:], model.contract, run_state.folder)
+    held_out = Examples(shuffled[:held], model.contract, run_state.folder)
+    each = train.seconds_each(model.module, distributed)
     step, review = each * batch_size * (2 if method == "mae" else 10), each * held
-    team.lead(lambda: deadline.require(2 + 10 * step + 7 * review, f"pretrain with {method}"))
+    distributed.lead(
+        lambda: deadline.require(2 + 10 * step + 7 * review, f"pretrain with {method}")
+    )
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed)
         objective: Objective
         if method == "mae":
             objective = MaeObjective(model, train, held_out, mae_decoder(_origin(model)))
         else:
-            objective = DinoObjective(model, train, held_out, team)
-    spare = journal.remember("seconds", lambda: deadline.left - 2 * review - 2 * step)
+            objective = DinoObjective(model, train, held_out, distributed)
+    spare = run_state.remember("seconds", lambda: deadline.left - 2 * review - 2 * step)
     plan = Plan(
         examples=len(train),
         batch_size=batch_size,
@@ -73,7 +75,11 @@ def adapt_to_images(
     )
     description = f"Pretraining with {method.upper()}"
     run = run_loop(
-        objective, plan, description=description, device=team.kind, checkpoint=journal.file(method)
+        objective,
+        plan,
+        description=description,
+        device=distributed.kind,
+        checkpoint=run_state.file(method),
     )
     if not run.scores:
         raise InputError(

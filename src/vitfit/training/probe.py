@@ -12,16 +12,16 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from vitfit.measure.metrics import class_weights
+from vitfit.evaluation.metrics import class_weights
 from vitfit.models.families import patch_map
 from vitfit.models.model import Model
 from vitfit.models.surgery import head_names
-from vitfit.training.cache import Shelf
-from vitfit.training.calibration import calibrate
+from vitfit.tasks.classify.calibration import calibrate
+from vitfit.training.cache import DiskCache
+from vitfit.training.distributed import Distributed
 from vitfit.training.examples import Examples, reading
 from vitfit.training.loop import Objective, Plan, run_loop
 from vitfit.training.sampling import Batch
-from vitfit.training.team import Team
 
 _BATCH = 32
 _STATISTICS_ROWS = 30_000
@@ -97,14 +97,14 @@ def run_probes(
     train: Examples,
     validation: Examples,
     *,
-    team: Team,
+    distributed: Distributed,
     seed: int,
     seconds: float,
     folder: Path | None,
 ) -> list[Probe]:
     """Read every image once, then fit and score a head at each tap, all of them in `seconds`."""
     reader = _Reader(model, taps, train.contract.labels)
-    learned, held = (reader.shelve(part, team, folder) for part in (train, validation))
+    learned, held = (reader.cache(part, distributed, folder) for part in (train, validation))
     steps = int(np.clip(5 * len(train) / _BATCH, 150, 600))
     weights = class_weights(train.truth).tolist()
     plan = Plan(
@@ -119,7 +119,9 @@ def run_probes(
     for tap in taps:
         started = time.monotonic()
         objective = _FrozenHead(learned.pop(tap), train, tap)
-        run = run_loop(objective, plan, description=f"Fitting a {tap.head} head", device=team.kind)
+        run = run_loop(
+            objective, plan, description=f"Fitting a {tap.head} head", device=distributed.kind
+        )
         with torch.no_grad():
             weight, bias = objective.linear()
             rows = (_features(held[tap], [index]) for index in range(len(validation)))
@@ -127,7 +129,7 @@ def run_probes(
         fit = calibrate(logits.numpy(), validation.truth, train.truth)
         taken = time.monotonic() - started
         probes.append(Probe(tap, weight.T, bias, run.steps, taken, fit.accuracy, fit.loss))
-    return team.agree(probes)
+    return distributed.agree(probes)
 
 
 class _Reader(nn.Module):
@@ -160,15 +162,17 @@ class _Reader(nn.Module):
 
         return {tap: features(tap) for tap in self.taps}
 
-    def shelve(self, examples: Examples, team: Team, folder: Path | None) -> dict[Tap, Shelf]:
-        shelves = {tap: Shelf(folder) for tap in self.taps}
-        with reading(self, team.device):
+    def cache(
+        self, examples: Examples, distributed: Distributed, folder: Path | None
+    ) -> dict[Tap, DiskCache]:
+        caches = {tap: DiskCache(folder) for tap in self.taps}
+        with reading(self, distributed.device):
             for indices, pixels in examples.batches("Reading frozen features"):
-                for tap, features in self(examples.inputs(pixels, team.device)).items():
+                for tap, features in self(examples.inputs(pixels, distributed.device)).items():
                     rows = features.clamp(-6e4, 6e4).half().cpu().numpy()
                     for index, row in zip(indices, rows, strict=True):
-                        shelves[tap].put(index, row)
-        return shelves
+                        caches[tap].put(index, row)
+        return caches
 
 
 class _FrozenHead(Objective):
@@ -183,13 +187,13 @@ class _FrozenHead(Objective):
     whitening: Tensor
     oddness: Tensor
 
-    def __init__(self, shelf: Shelf, examples: Examples, tap: Tap) -> None:
+    def __init__(self, disk: DiskCache, examples: Examples, tap: Tap) -> None:
         super().__init__()
-        self.shelf, self.truth = shelf, torch.from_numpy(examples.truth)
+        self.disk, self.truth = disk, torch.from_numpy(examples.truth)
         count, classes = len(examples), len(examples.contract.labels)
-        tokens, width = shelf.take([0]).shape[1:]
+        tokens, width = disk.take([0]).shape[1:]
         stride = math.ceil(count * tokens / _STATISTICS_ROWS)
-        rows = _features(shelf, range(0, count, stride)).flatten(0, 1).nan_to_num()
+        rows = _features(disk, range(0, count, stride)).flatten(0, 1).nan_to_num()
         spread, axes = torch.linalg.eigh(torch.cov(rows.T.double()))
         spread = (spread.clamp(min=0) + 1e-12).float()
         # There are as few embeddings as images, too few to trust their small directions.
@@ -199,7 +203,7 @@ class _FrozenHead(Objective):
         self.register_buffer("whitening", axes.float() * scales)
 
         sphering = axes.float() * (spread + 1e-3 * spread.mean()).rsqrt()
-        centred = (_features(shelf, [index]) - self.mean for index in range(count))
+        centred = (_features(disk, [index]) - self.mean for index in range(count))
         distances = torch.cat([(row @ sphering).norm(dim=-1) for row in centred])
         self.register_buffer("oddness", (distances - distances.mean()) / (distances.std() + 1e-6))
         self.penalty = (0.12 if tokens > 1 else 0.04) / classes
@@ -217,12 +221,12 @@ class _FrozenHead(Objective):
     def forward(self, batch: Batch) -> Tensor:
         with torch.autocast(self.device.type, enabled=False):
             weight, bias = self.linear()
-            evidence = (_features(self.shelf, batch.indices).to(self.device) @ weight + bias).mT
+            evidence = (_features(self.disk, batch.indices).to(self.device) @ weight + bias).mT
             favour = _ODDNESS_PRIOR * max(1 - 2 * batch.fraction, 0) * self.oddness[batch.indices]
             logits = (evidence + favour[:, None]).contiguous().logsumexp(dim=2)
             loss = functional.cross_entropy(logits, self.truth[batch.indices].to(self.device))
             return loss + self.penalty * self.weight.square().sum()
 
 
-def _features(shelf: Shelf, indices: Sequence[int]) -> Tensor:
-    return torch.from_numpy(shelf.take(indices)).float()
+def _features(disk: DiskCache, indices: Sequence[int]) -> Tensor:
+    return torch.from_numpy(disk.take(indices)).float()

@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal, get_args
 
+from vitfit.data.splits import Splits
 from vitfit.errors import InputError
-from vitfit.images.splits import Splits
 
 Head = Literal["auto", "plain", "patch"]
 Augment = Literal["auto", "none", "heavy"]

@@ -1,7 +1,7 @@
 """What a training leaves in a model's history and attachments."""
 
 from vitfit.bundle import Fate
-from vitfit.images.duplicates import TRAINED_ON, Fingerprints
+from vitfit.data.leaks.duplicates import TRAINED_ON, Fingerprints
 from vitfit.models.model import Model
 
 

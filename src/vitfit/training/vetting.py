@@ -7,14 +7,14 @@ import torch
 from torch import Tensor, nn
 
 from vitfit.images.preprocess import Pixels
-from vitfit.runtime.backend import Floats
+from vitfit.runtime import Floats
 from vitfit.training.augment import Transform, drawn_transforms, transformed, uniform_strengths
+from vitfit.training.distributed import Distributed
 from vitfit.training.examples import Examples
 from vitfit.training.invariance import PASSES_EACH, vet
 from vitfit.training.loop import Plan, Run
 from vitfit.training.recipe import Augment
 from vitfit.training.sampling import Batch
-from vitfit.training.team import Team
 
 CLEAR_LEAD = 25.0
 """In points over chance. A share of a smaller lead is within the noise of a few images."""
@@ -61,7 +61,12 @@ class AugmentationPolicy(nn.Module):
         }
 
     def vet_if_due(
-        self, network: nn.Module, validation: Examples, team: Team, plan: Plan, run: Run
+        self,
+        network: nn.Module,
+        validation: Examples,
+        distributed: Distributed,
+        plan: Plan,
+        run: Run,
     ) -> None:
         """Replace the findings, a few times in a stage and as far as its length pays for."""
         if not run.steps:
@@ -80,7 +85,9 @@ class AugmentationPolicy(nn.Module):
         # Findings are never replaced by ones that rest on far fewer images.
         if affordable < (0.8 * wanted if self.harmless.any() else min(wanted, _FEWEST_IMAGES)):
             return
-        harmless, confusion, passes = vet(network, validation, int(min(wanted, affordable)), team)
+        harmless, confusion, passes = vet(
+            network, validation, int(min(wanted, affordable)), distributed
+        )
         rivalry = (confusion + 1e-6) * (1 - np.eye(self.classes))
         rivalry *= (1 - _UNCHANGED_SHARE) / rivalry.sum(axis=1, keepdims=True)
         self.rivalry.copy_(torch.from_numpy(rivalry + _UNCHANGED_SHARE * np.eye(self.classes)))

@@ -7,7 +7,7 @@ from typing import Any
 from vitfit.errors import InputError
 from vitfit.models.architecture import Architecture, Tensors, mlp_ratio
 from vitfit.models.families import KERNEL
-from vitfit.models.key_table import Rule
+from vitfit.models.key_table import Renaming
 from vitfit.models.transformers_format import keys
 
 Config = dict[str, Any]
@@ -26,7 +26,7 @@ ACTIVATIONS = {
 class Dialect:
     base: str
     """The prefix of the encoder's tensors in a model that has a head."""
-    rules: tuple[Rule, ...]
+    rules: tuple[Renaming, ...]
     architecture: Callable[[Config, Tensors], Architecture]
     """Given the tensors under timm's names. A config may leave out whatever is at its default."""
     processor: str

@@ -4,38 +4,38 @@ Its files and, since version 5, its modules spell some names differently. Both s
 and the first, which is the files', is written.
 """
 
-from vitfit.models.key_table import Rule, within
+from vitfit.models.key_table import Renaming, within
 
 
-def _block(attention: str) -> tuple[Rule, ...]:
+def _block(attention: str) -> tuple[Renaming, ...]:
     return (
-        Rule("norm1.*", "layernorm_before.*"),
-        Rule("norm2.*", "layernorm_after.*"),
-        *within("attn.", f"attention.{attention}.", Rule("qkv.*", "query.* key.* value.*")),
-        Rule("attn.proj.*", "attention.output.dense.*"),
-        Rule("mlp.fc1.*", "intermediate.dense.*"),
-        Rule("mlp.fc2.*", "output.dense.*"),
-        *within("attn.", "attention.", _PROJECTIONS, Rule("proj.*", "o_proj.*")),
+        Renaming("norm1.*", "layernorm_before.*"),
+        Renaming("norm2.*", "layernorm_after.*"),
+        *within("attn.", f"attention.{attention}.", Renaming("qkv.*", "query.* key.* value.*")),
+        Renaming("attn.proj.*", "attention.output.dense.*"),
+        Renaming("mlp.fc1.*", "intermediate.dense.*"),
+        Renaming("mlp.fc2.*", "output.dense.*"),
+        *within("attn.", "attention.", _PROJECTIONS, Renaming("proj.*", "o_proj.*")),
         _MLP,
     )
 
 
-_PROJECTIONS = Rule("qkv.*", "q_proj.* k_proj.* v_proj.*")
-_MLP = Rule("mlp.fc#.*", "mlp.fc#.*")
-_NORMS = Rule("norm#.*", "norm#.*")
+_PROJECTIONS = Renaming("qkv.*", "q_proj.* k_proj.* v_proj.*")
+_MLP = Renaming("mlp.fc#.*", "mlp.fc#.*")
+_NORMS = Renaming("norm#.*", "norm#.*")
 _TABLE = "relative_position_bias_table"
 _ENDS = (
-    Rule("cls_token", "embeddings.cls_token"),
-    Rule("dist_token", "embeddings.distillation_token"),
-    Rule("reg_token", "embeddings.register_tokens"),
-    Rule("pos_embed", "embeddings.position_embeddings"),
-    Rule("patch_embed.proj.*", "embeddings.patch_embeddings.projection.*"),
-    Rule("norm.*", "layernorm.*"),
+    Renaming("cls_token", "embeddings.cls_token"),
+    Renaming("dist_token", "embeddings.distillation_token"),
+    Renaming("reg_token", "embeddings.register_tokens"),
+    Renaming("pos_embed", "embeddings.position_embeddings"),
+    Renaming("patch_embed.proj.*", "embeddings.patch_embeddings.projection.*"),
+    Renaming("norm.*", "layernorm.*"),
 )
-_HEAD = Rule("head.*", "classifier.*")
+_HEAD = Renaming("head.*", "classifier.*")
 
 
-def _blocks(*rules: Rule) -> tuple[Rule, ...]:
+def _blocks(*rules: Renaming) -> tuple[Renaming, ...]:
     return within("blocks.#.", "encoder.layer.#.", *rules) + within(
         "blocks.#.", "layers.#.", *rules
     )
@@ -44,25 +44,29 @@ def _blocks(*rules: Rule) -> tuple[Rule, ...]:
 VIT = (*_ENDS, *_blocks(*_block("attention")), _HEAD)
 
 MAE_DECODER = (
-    Rule("mask_token", "decoder.mask_token"),
-    Rule("decoder_pos_embed", "decoder.decoder_pos_embed"),
-    Rule("decoder_*.*", "decoder.decoder_*.*"),
+    Renaming("mask_token", "decoder.mask_token"),
+    Renaming("decoder_pos_embed", "decoder.decoder_pos_embed"),
+    Renaming("decoder_*.*", "decoder.decoder_*.*"),
     *within("decoder_blocks.#.", "decoder.decoder_layers.#.", *_block("attention")),
     *within("decoder_blocks.#.", "decoder.decoder_encoder.layer.#.", *_block("attention")),
 )
 
-DEIT = (Rule("head.*", "cls_classifier.*"), Rule("head_dist.*", "distillation_classifier.*"), *VIT)
+DEIT = (
+    Renaming("head.*", "cls_classifier.*"),
+    Renaming("head_dist.*", "distillation_classifier.*"),
+    *VIT,
+)
 
 DINOV2 = (
     *_ENDS,
     *_blocks(
         _NORMS,
         _MLP,
-        Rule("ls#.gamma", "layer_scale#.lambda1"),
-        Rule("mlp.fc1.*", "mlp.weights_in.*"),
-        Rule("mlp.fc2.*", "mlp.weights_out.*"),
-        Rule("mlp.fc1.*", "mlp.gate_proj.* mlp.up_proj.*"),
-        Rule("mlp.fc2.*", "mlp.down_proj.*"),
+        Renaming("ls#.gamma", "layer_scale#.lambda1"),
+        Renaming("mlp.fc1.*", "mlp.weights_in.*"),
+        Renaming("mlp.fc2.*", "mlp.weights_out.*"),
+        Renaming("mlp.fc1.*", "mlp.gate_proj.* mlp.up_proj.*"),
+        Renaming("mlp.fc2.*", "mlp.down_proj.*"),
         *_block("attention"),
     ),
     _HEAD,
@@ -70,65 +74,65 @@ DINOV2 = (
 
 BEIT = (
     *_blocks(
-        Rule("attn.q_bias", "attention.attention.query.bias"),
-        Rule("attn.v_bias", "attention.attention.value.bias"),
-        Rule("attn.q_bias", "attention.q_proj.bias"),
-        Rule("attn.v_bias", "attention.v_proj.bias"),
-        Rule("gamma_#", "lambda_#"),
-        Rule(f"attn.{_TABLE}", f"attention.attention.relative_position_bias.{_TABLE}"),
-        Rule(f"attn.{_TABLE}", f"relative_position_bias.{_TABLE}"),
+        Renaming("attn.q_bias", "attention.attention.query.bias"),
+        Renaming("attn.v_bias", "attention.attention.value.bias"),
+        Renaming("attn.q_bias", "attention.q_proj.bias"),
+        Renaming("attn.v_bias", "attention.v_proj.bias"),
+        Renaming("gamma_#", "lambda_#"),
+        Renaming(f"attn.{_TABLE}", f"attention.attention.relative_position_bias.{_TABLE}"),
+        Renaming(f"attn.{_TABLE}", f"relative_position_bias.{_TABLE}"),
     ),
-    Rule(f"rel_pos_bias.{_TABLE}", f"encoder.relative_position_bias.{_TABLE}"),
-    Rule(f"rel_pos_bias.{_TABLE}", f"shared_position_bias.{_TABLE}"),
-    Rule("fc_norm.*", "pooler.layernorm.*"),
+    Renaming(f"rel_pos_bias.{_TABLE}", f"encoder.relative_position_bias.{_TABLE}"),
+    Renaming(f"rel_pos_bias.{_TABLE}", f"shared_position_bias.{_TABLE}"),
+    Renaming("fc_norm.*", "pooler.layernorm.*"),
     *VIT,
 )
 
 _DINOV3_BLOCK = (
     _NORMS,
-    Rule("attn.q_bias", "attention.q_proj.bias"),
-    Rule("attn.v_bias", "attention.v_proj.bias"),
-    *within("attn.", "attention.", _PROJECTIONS, Rule("proj.*", "o_proj.*")),
-    Rule("gamma_#", "layer_scale#.lambda1"),
-    Rule("mlp.fc1.*", "mlp.gate_proj.* mlp.up_proj.*"),
-    Rule("mlp.fc2.*", "mlp.down_proj.*"),
-    Rule("mlp.fc1.*", "mlp.up_proj.*"),
+    Renaming("attn.q_bias", "attention.q_proj.bias"),
+    Renaming("attn.v_bias", "attention.v_proj.bias"),
+    *within("attn.", "attention.", _PROJECTIONS, Renaming("proj.*", "o_proj.*")),
+    Renaming("gamma_#", "layer_scale#.lambda1"),
+    Renaming("mlp.fc1.*", "mlp.gate_proj.* mlp.up_proj.*"),
+    Renaming("mlp.fc2.*", "mlp.down_proj.*"),
+    Renaming("mlp.fc1.*", "mlp.up_proj.*"),
 )
 DINOV3 = (
-    Rule("patch_embed.proj.*", "embeddings.patch_embeddings.*"),
-    Rule("norm.*", "norm.*"),
+    Renaming("patch_embed.proj.*", "embeddings.patch_embeddings.*"),
+    Renaming("norm.*", "norm.*"),
     *_ENDS,
     *within("blocks.#.", "layer.#.", *_DINOV3_BLOCK),
     *within("blocks.#.", "model.layer.#.", *_DINOV3_BLOCK),
 )
 
 _TOWER = (
-    Rule("patch_embed.proj.*", "embeddings.patch_embedding.*"),
-    Rule("pos_embed", "embeddings.position_embedding.weight", leading_axes=1),
+    Renaming("patch_embed.proj.*", "embeddings.patch_embedding.*"),
+    Renaming("pos_embed", "embeddings.position_embedding.weight", leading_axes=1),
     *within(
         "blocks.#.",
         "encoder.layers.#.",
-        Rule("norm#.*", "layer_norm#.*"),
-        *within("attn.", "self_attn.", _PROJECTIONS, Rule("proj.*", "out_proj.*")),
+        Renaming("norm#.*", "layer_norm#.*"),
+        *within("attn.", "self_attn.", _PROJECTIONS, Renaming("proj.*", "out_proj.*")),
         _MLP,
     ),
-    Rule("norm.*", "post_layernorm.*"),
+    Renaming("norm.*", "post_layernorm.*"),
 )
 CLIP = (
     *_TOWER,
-    Rule("cls_token", "embeddings.class_embedding", leading_axes=2),
-    Rule("norm_pre.*", "pre_layrnorm.*"),
-    Rule("head.weight", "visual_projection.weight"),
+    Renaming("cls_token", "embeddings.class_embedding", leading_axes=2),
+    Renaming("norm_pre.*", "pre_layrnorm.*"),
+    Renaming("head.weight", "visual_projection.weight"),
 )
 SIGLIP = (
     *_TOWER,
     *within(
         "attn_pool.",
         "head.",
-        Rule("latent", "probe"),
-        Rule("q.* kv.*", "attention.in_proj_*", shares=(1, 2)),
-        Rule("proj.*", "attention.out_proj.*"),
-        Rule("norm.*", "layernorm.*"),
+        Renaming("latent", "probe"),
+        Renaming("q.* kv.*", "attention.in_proj_*", shares=(1, 2)),
+        Renaming("proj.*", "attention.out_proj.*"),
+        Renaming("norm.*", "layernorm.*"),
         _MLP,
     ),
     _HEAD,
@@ -137,35 +141,35 @@ SIGLIP = (
 _STAGES = range(6)
 SWIN = (
     *_ENDS,
-    Rule("patch_embed.norm.*", "embeddings.norm.*"),
+    Renaming("patch_embed.norm.*", "embeddings.norm.*"),
     *within(
         "layers.#.blocks.#.",
         "encoder.layers.#.blocks.#.",
-        Rule(f"attn.{_TABLE}", f"attention.self.{_TABLE}"),
-        Rule(f"attn.{_TABLE}", f"attention.relative_position_bias.{_TABLE}"),
+        Renaming(f"attn.{_TABLE}", f"attention.self.{_TABLE}"),
+        Renaming(f"attn.{_TABLE}", f"attention.relative_position_bias.{_TABLE}"),
         *_block("self"),
     ),
     # timm merges patches at the start of a stage, and transformers at the end of the one before.
     *(
-        Rule(f"layers.{stage + 1}.downsample.*.*", f"encoder.layers.{stage}.downsample.*.*")
+        Renaming(f"layers.{stage + 1}.downsample.*.*", f"encoder.layers.{stage}.downsample.*.*")
         for stage in _STAGES
     ),
-    Rule("head.fc.*", "classifier.*"),
+    Renaming("head.fc.*", "classifier.*"),
 )
 
 _RESIDUAL = (
-    *(Rule(f"conv{n + 1}.*", f"layer.{n}.convolution.*") for n in range(3)),
-    *(Rule(f"bn{n + 1}.*", f"layer.{n}.normalization.*") for n in range(3)),
-    Rule("downsample.0.*", "shortcut.convolution.*"),
-    Rule("downsample.1.*", "shortcut.normalization.*"),
+    *(Renaming(f"conv{n + 1}.*", f"layer.{n}.convolution.*") for n in range(3)),
+    *(Renaming(f"bn{n + 1}.*", f"layer.{n}.normalization.*") for n in range(3)),
+    Renaming("downsample.0.*", "shortcut.convolution.*"),
+    Renaming("downsample.1.*", "shortcut.normalization.*"),
 )
 RESNET = (
-    Rule("conv1.*", "embedder.embedder.convolution.*"),
-    Rule("bn1.*", "embedder.embedder.normalization.*"),
+    Renaming("conv1.*", "embedder.embedder.convolution.*"),
+    Renaming("bn1.*", "embedder.embedder.normalization.*"),
     *(
         rule
         for stage in _STAGES
         for rule in within(f"layer{stage + 1}.#.", f"encoder.stages.{stage}.layers.#.", *_RESIDUAL)
     ),
-    Rule("fc.*", "classifier.1.*"),
+    Renaming("fc.*", "classifier.1.*"),
 )

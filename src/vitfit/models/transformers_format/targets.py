@@ -9,7 +9,7 @@ from vitfit.errors import InputError
 from vitfit.geometry import Size
 from vitfit.models.architecture import Tensors
 from vitfit.models.families import activation_of
-from vitfit.models.key_table import Rule, within
+from vitfit.models.key_table import Renaming, within
 from vitfit.models.model import Model
 from vitfit.models.transformers_format.dialects import ACTIVATIONS, Config
 
@@ -21,7 +21,7 @@ class Target:
     config: Config
     tensors: Tensors
     """Under timm's names."""
-    first_rules: tuple[Rule, ...] = ()
+    first_rules: tuple[Renaming, ...] = ()
     """Where the kind has two spellings, the one that this config uses."""
     extra_tensors: Tensors = field(default_factory=dict)
     """What transformers expects and the model does not have, under transformers' names."""
@@ -92,7 +92,9 @@ def _dinov2(model: Model, tensors: Tensors) -> Target:
     if prefix.register_tokens:
         kind, name = "dinov2_with_registers", "Dinov2WithRegisters"
         config["num_register_tokens"] = prefix.register_tokens
-    swiglu = (Rule("fc1.*", "weights_in.*"), Rule("fc2.*", "weights_out.*")) if gated else ()
+    swiglu = (
+        (Renaming("fc1.*", "weights_in.*"), Renaming("fc2.*", "weights_out.*")) if gated else ()
+    )
     rules = within("blocks.#.mlp.", "encoder.layer.#.mlp.", *swiglu)
     mask = {"embeddings.mask_token": torch.zeros(1, width)}
     return Target(kind, _class_name(model, name), config, tensors, rules, mask)
@@ -142,7 +144,7 @@ def _dinov3(model: Model, tensors: Tensors) -> Target:
         "num_register_tokens": model.contract.prefix.register_tokens,
         "rope_theta": model.encoder.rope.temperature,
     }
-    rules = () if gated else (Rule("blocks.#.mlp.fc1.*", "layer.#.mlp.up_proj.*"),)
+    rules = () if gated else (Renaming("blocks.#.mlp.fc1.*", "layer.#.mlp.up_proj.*"),)
     mask = {"embeddings.mask_token": torch.zeros(1, 1, width)}
     return Target("dinov3_vit", "DINOv3ViTModel", config, tensors, rules, mask)
 

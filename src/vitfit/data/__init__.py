@@ -1,0 +1,1 @@
+"""Tables, annotations, splits and leaks."""

@@ -1,0 +1,139 @@
+"""Two models on the same images: paired differences, overall and by class and slice."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from vitfit.contract import Record
+from vitfit.errors import InputError
+from vitfit.evaluation.intervals import FEWEST_GROUPS, FEWEST_IMAGES, Estimate, Sample, Values
+from vitfit.evaluation.scores import Scores
+from vitfit.evaluation.slices import Columns, number_groups, part_name, parts
+
+DECISION_CONFIDENCE = 0.90
+"""Each end of such an interval is a one-sided 95% bound."""
+PARTS_CONFIDENCE = 0.95
+"""Held by all classes and slices together, so that more of them raise no more false alarms."""
+_LARGE_FALL = 20.0
+_FEWEST_BROKEN = 3
+
+Points = float | Values
+
+
+class PartChange(Record):
+    column: str | None
+    """None for a class."""
+    value: str
+    candidate: float
+    baseline: float
+    difference: Estimate
+    joint: Estimate
+    """The same difference, with an interval widened for the number of parts looked at."""
+
+    @property
+    def name(self) -> str:
+        return part_name(self.column, self.value)
+
+
+class Comparison(Record):
+    """Candidate minus baseline, in points of balanced accuracy, on the classes that both know."""
+
+    candidate: float
+    baseline: float
+    difference: Estimate
+    decisive: Estimate
+    """The same difference at DECISION_CONFIDENCE."""
+    margin: float
+    more_groups: int | None
+    """About how many more would put `decisive` on one side of the margin, if any number would."""
+    fixed: int
+    broken: int
+    classes: tuple[PartChange, ...]
+    slices: tuple[PartChange, ...]
+
+    @property
+    def clearly_worse(self) -> tuple[PartChange, ...]:
+        """The classes and slices that lost more than the margin, beyond reasonable doubt."""
+        return tuple(
+            part
+            for part in self.classes + self.slices
+            if not part.joint.too_small and part.joint.high < -self.margin
+        )
+
+    @property
+    def probably_worse(self) -> tuple[PartChange, ...]:
+        """Those that look worse by their own interval, or by a fall too large to wave through."""
+        return tuple(
+            part
+            for part in self.classes + self.slices
+            if looks_worse(
+                part.difference.value, part.difference.high, part.difference.images, self.margin
+            )
+        )
+
+
+def looks_worse(value: Points, high: Points, images: int, margin: float) -> Any:
+    """From a change and the high end of its interval, for one part or many simulated ones."""
+    large = (value <= -max(_LARGE_FALL, margin)) & (-value * images >= 100 * _FEWEST_BROKEN - 1)
+    return (high < -margin) | large
+
+
+def compare(
+    candidate: Scores,
+    baseline: Scores,
+    groups: Sequence[str],
+    columns: Columns | None = None,
+    *,
+    margin: float = 0.0,
+) -> Comparison:
+    """Compare two passes over the same images. `margin` is the loss, in points, to tolerate."""
+    shared = candidate.known & baseline.known
+    if not shared.any():
+        raise InputError("the models share no class in this data: evaluate each on its own")
+    new, old = candidate.correct.astype(float), baseline.correct.astype(float)
+    changes, numbers = new - old, number_groups(groups)
+    sampled = [
+        (part, Sample(candidate.truth[part.members], numbers[part.members]))
+        for part in parts(candidate, columns or {}, shared)
+    ]
+    confidence = joint_confidence([sample for _, sample in sampled])
+    changed = [
+        PartChange(
+            column=column,
+            value=value,
+            candidate=100 * new[members] @ sample.weights,
+            baseline=100 * old[members] @ sample.weights,
+            difference=sample.difference(changes[members]),
+            joint=sample.difference(changes[members], confidence),
+        )
+        for (column, value, members), sample in sampled
+    ]
+    whole = Sample(candidate.truth[shared], numbers[shared])
+    return Comparison(
+        candidate=100 * new[shared] @ whole.weights,
+        baseline=100 * old[shared] @ whole.weights,
+        difference=whole.difference(changes[shared]),
+        decisive=whole.difference(changes[shared], DECISION_CONFIDENCE),
+        margin=margin,
+        more_groups=_more_groups(whole, changes[shared], margin),
+        fixed=int((changes[shared] > 0).sum()),
+        broken=int((changes[shared] < 0).sum()),
+        classes=tuple(part for part in changed if part.column is None),
+        slices=tuple(part for part in changed if part.column is not None),
+    )
+
+
+def joint_confidence(samples: Sequence[Sample]) -> float:
+    """Bonferroni's share of PARTS_CONFIDENCE for each part that is large enough to judge."""
+    return 1 - (1 - PARTS_CONFIDENCE) / max(sum(not each.too_small for each in samples), 1)
+
+
+def _more_groups(sample: Sample, changes: Values, margin: float) -> int | None:
+    """Supposes that the new groups look like those seen so far."""
+    least = max(1, FEWEST_GROUPS / sample.groups, FEWEST_IMAGES / sample.images)
+    growth = least * np.geomspace(1, 1000, 200)
+    _, low, high = sample.difference_bounds(changes, DECISION_CONFIDENCE, growth)
+    settled = growth[(100 * low >= -margin) | (100 * high < -margin)]
+    return math.ceil(round(sample.groups * (settled[0] - 1), 6)) if len(settled) else None

@@ -1,1 +1,0 @@
-"""The back-end protocol, and the ONNX Runtime back end."""

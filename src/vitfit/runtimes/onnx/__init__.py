@@ -1,0 +1,1 @@
+"""The serving graph, its int8 form, and ONNX Runtime."""

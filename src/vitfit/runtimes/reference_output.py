@@ -1,0 +1,133 @@
+"""One drawn image whose outputs are stored in a bundle, so that any machine can replay them.
+
+Checksums show that the files are unchanged. This shows that they still compute the same thing.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from vitfit.bundle import Bundle
+from vitfit.contract import Contract, Record
+from vitfit.geometry import Size
+from vitfit.images.preprocess import normalise
+from vitfit.runtime import Floats, Session
+from vitfit.runtimes.onnx.session import OnnxSession
+
+BEFORE = "fixed_image_before.json"
+WEIGHTS = "fixed_image.json"
+GRAPH = "fixed_image_onnx.json"
+
+FLOAT_TOLERANCE = 1e-3
+HALF_TOLERANCE = 0.15
+LOOSEST_TOLERANCE = 0.25
+
+_SHAKES = 8
+_SHAKE = 1e-3
+"""Far under one grey level, yet enough to turn as many roundings as another processor can."""
+
+
+class Reading(Record):
+    """What a model made of the fixed image."""
+
+    size: Size
+    embedding: tuple[float, ...]
+    logits: tuple[float, ...] | None
+
+    @classmethod
+    def of(cls, session: Session, noise: Floats | float = 0.0) -> Self:
+        outputs = session.run(reference_batch(session.contract) + noise)
+        logits = None if outputs.logits is None else outputs.logits[0].tolist()
+        embedding = outputs.embedding[0].tolist()
+        return cls(size=session.contract.size, embedding=embedding, logits=logits)
+
+    @classmethod
+    def mean(cls, readings: Sequence[Self]) -> Self:
+        first = readings[0]
+        return first.changed(
+            embedding=np.mean([each.embedding for each in readings], axis=0).tolist(),
+            logits=first.logits and np.mean([r.logits or () for r in readings], axis=0).tolist(),
+        )
+
+    def encoded(self) -> bytes:
+        return self.model_dump_json().encode()
+
+    def error(self, other: "Reading") -> float:
+        """How far `other` is from this reading, relative to this one's length."""
+        pairs = ((self.embedding, other.embedding), (self.logits or (), other.logits or ()))
+        if any(len(ours) != len(theirs) for ours, theirs in pairs):
+            return float("inf")
+        gaps = [
+            np.linalg.norm(np.subtract(a, b)) / np.maximum(np.linalg.norm(a), 1) for a, b in pairs
+        ]
+        return float(np.max(gaps))
+
+
+class GraphReading(Reading):
+    shaken: Reading | None = None
+    """The mean of the readings under faint noise, which other processors can repeat."""
+
+
+@dataclass(frozen=True)
+class Replay:
+    session: str
+    error: float
+    tolerance: float
+    intact: bool
+
+
+def reference_batch(contract: Contract) -> Floats:
+    """The same slanted stripes at any size, drawn in integers so that every machine agrees."""
+    height, width = contract.size
+    down = (np.arange(height) * 2 + 1)[:, None, None] * 255 // height
+    across = (np.arange(width) * 2 + 1)[None, :, None] * 255 // width
+    band = np.arange(contract.channels)[:: -1 if contract.channel_order == "bgr" else 1]
+    phase = (band + 1) * down + (5 - 2 * band) * across + down * across // 128
+    return normalise(np.abs(phase % 510 - 255).astype(np.uint8)[None], contract)
+
+
+def graph_record(session: Session, weights: Reading) -> GraphReading:
+    """What to store of a graph. One that agrees with its `weights` makes no discrete choices."""
+    reading = Reading.of(session)
+    exact = weights.error(reading) <= FLOAT_TOLERANCE
+    return GraphReading(**dict(reading), shaken=None if exact else Reading.mean(_shaken(session)))
+
+
+def stored(bundle: Bundle, name: str) -> Reading:
+    return (GraphReading if name == GRAPH else Reading).model_validate_json(bundle.read(name))
+
+
+def replay(bundle: Bundle, session: Session) -> Replay:
+    """Run the fixed image, and compare with what the same file gave when the bundle was made."""
+    expected = stored(bundle, GRAPH if isinstance(session, OnnxSession) else WEIGHTS)
+    error = expected.error(Reading.of(session))
+    tolerance = HALF_TOLERANCE if "float16" in session.name else FLOAT_TOLERANCE
+    if isinstance(expected, GraphReading) and error > tolerance:
+        error, tolerance = _compare_shaken(expected, session)
+    return Replay(session.name, error, tolerance, intact=error <= tolerance)
+
+
+def _shaken(session: Session) -> list[Reading]:
+    """Readings under faint noise.
+
+    int8 and token merging make discrete choices. Another processor turns one of them, and others
+    follow. The noise does the same, so it shows how far rounding alone can move this graph.
+    """
+    random, contract = np.random.default_rng(0), session.contract
+    shape = (contract.channels, *contract.size)
+    return [
+        Reading.of(session, _SHAKE * random.standard_normal(shape, np.float32))
+        for _ in range(_SHAKES)
+    ]
+
+
+def _compare_shaken(expected: GraphReading, session: Session) -> tuple[float, float]:
+    """The error and the tolerance. Rounding averages out over the readings; a fault does not."""
+    readings = _shaken(session)
+    middle = Reading.mean(readings)
+    then, runs = (expected.shaken, _SHAKES) if expected.shaken else (expected, 1)
+    usual = max(map(middle.error, readings)) * math.sqrt(1 / runs + 1 / _SHAKES)
+    return then.error(middle), min(max(2 * usual, FLOAT_TOLERANCE), LOOSEST_TOLERANCE)

@@ -1,1 +1,0 @@
-"""The gate, the registry and the HTTP server."""

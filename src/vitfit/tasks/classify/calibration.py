@@ -1,0 +1,147 @@
+"""Making confidences mean what they say, and meeting a least recall, on validation data."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from scipy import optimize, special
+
+from vitfit.contract import Contract
+from vitfit.evaluation.metrics import balanced_accuracy, class_weights
+from vitfit.models.heads import PatchClassifier
+from vitfit.models.model import Model
+from vitfit.models.surgery import head_names
+from vitfit.progress import log
+from vitfit.runtime import Floats
+from vitfit.tasks.classify.decision import decide, with_priors
+
+Classes = NDArray[np.intp]
+
+_FEW_CLASSES = 50
+_EVEN = 1.25
+_SURE = 0.9
+
+
+@dataclass(frozen=True)
+class Calibration:
+    """New logits are the old ones over `temperature`, plus `shifts`."""
+
+    temperature: float
+    shifts: Floats
+    accuracy: float
+    loss: float
+    """Balanced accuracy and balanced log loss after the change."""
+
+    def applied(self, logits: Floats) -> Floats:
+        return logits / np.float32(self.temperature) + self.shifts
+
+    def fold_into(self, model: Model) -> None:
+        """Change the head in place, so that calibration costs nothing at run time."""
+        shifts = torch.from_numpy(self.shifts)
+        with torch.no_grad():
+            if isinstance(model.module, PatchClassifier):
+                head = model.module.patch_head
+                head.temperature.mul_(self.temperature)
+                head.evidence.bias.add_(shifts * head.temperature)
+                return
+            tensors = model.tensors()
+            for name in head_names(model):
+                tensors[f"{name}.weight"] /= self.temperature
+                tensors[f"{name}.bias"].div_(self.temperature).add_(shifts)
+
+
+def merit_of(accuracy: float, loss: float) -> float:
+    """What stages are ranked by: accuracy, with ties going to the lower loss."""
+    return accuracy - 1e-3 * loss
+
+
+def calibrate(logits: Floats, truth: Classes, trained_on: Classes) -> Calibration:
+    """Fit a temperature, and one tilt against the classes that training saw most of.
+
+    Even under balanced sampling, a model learns a rare class's few objects by heart and gives all
+    else to the common class. Two numbers are few enough for a small validation set to settle.
+    """
+    classes = logits.shape[1]
+    rarity = -np.log(np.bincount(trained_on, minlength=classes).clip(min=1))
+    rarity -= rarity.mean()
+    # One imagined mistake keeps a perfect validation score from asking for certainty.
+    doubt = 1 / (len(truth) + 2)
+    targets = (1 - doubt) * (truth[:, None] == np.arange(classes)) + doubt / classes
+    targets *= class_weights(truth)[:, None]
+    logits = np.nan_to_num(logits)
+
+    def loss(point: NDArray[np.float64]) -> float:
+        changed = logits * np.exp(-point[0]) + point[1] * rarity
+        return float(-(targets * special.log_softmax(changed, axis=1)).sum())
+
+    # A class that validation lacks would be tilted away for free.
+    tilt = 2.0 if len(np.unique(truth)) == classes else 0.0
+    best = optimize.minimize(loss, np.zeros(2), bounds=[(-2.5, 2.5), (0.0, tilt)])
+    temperature, shifts = math.exp(best.x[0]), (best.x[1] * rarity).astype(np.float32)
+    answers = (logits / temperature + shifts).argmax(axis=1)
+    return Calibration(temperature, shifts, balanced_accuracy(truth, answers), float(best.fun))
+
+
+def matched(logits: Floats, reference: Floats, weights: NDArray[np.float64]) -> Calibration:
+    """The temperature and shifts that bring `logits` nearest to a calibrated model's.
+
+    The reference's probabilities say more than labels do, and need none.
+    """
+    targets = weights[:, None] * special.softmax(reference, axis=1)
+    shifted = logits.shape[1] if logits.shape[1] <= _FEW_CLASSES else 1
+
+    def loss(point: NDArray[np.float64]) -> float:
+        changed = special.log_softmax(logits * np.exp(-point[0]) + point[1:], axis=1)
+        return float(-(targets * changed).sum() + 1e-3 * point[1:] @ point[1:])
+
+    best = optimize.minimize(loss, np.zeros(1 + shifted), bounds=[(-2.5, 2.5)] * (1 + shifted))
+    temperature, shifts = math.exp(best.x[0]), best.x[1:].astype(np.float32)
+    answers = (logits / temperature + shifts).argmax(axis=1)
+    agreement = balanced_accuracy(reference.argmax(axis=1), answers)
+    return Calibration(temperature, shifts, agreement, float(best.fun))
+
+
+def priors_of(truth: Classes, classes: int) -> tuple[float, ...]:
+    """Each class's share of the images; nothing where they are about equal."""
+    counts = np.bincount(truth, minlength=classes).clip(min=1)
+    return tuple((counts / counts.sum()).tolist()) if counts.max() > _EVEN * counts.min() else ()
+
+
+def with_thresholds(
+    contract: Contract, balanced: Floats, truth: Classes, min_recall: Mapping[str, float]
+) -> Contract:
+    """The contract with the highest thresholds that give each class its recall, in points.
+
+    The rank is a tolerance limit's, so new images reach that recall nine times in ten. Where there
+    are too few images for that, a threshold catches them all, and one that was lower stays.
+    """
+    probabilities, thresholds = with_priors(balanced, contract), dict(contract.thresholds)
+    wanted = {
+        label: points
+        for label, points in min_recall.items()
+        if contract.labels.index(label) in truth
+    }
+    for label, points in wanted.items():
+        index = contract.labels.index(label)
+        scores = np.sort(probabilities[truth == index, index])
+        missable = special.bdtrc(np.arange(len(scores)), len(scores), 1 - points / 100)
+        rank = int((missable >= _SURE).sum())
+        # A little lower, so that rounding on another processor cannot lose the image that set it.
+        found = min(0.9 * float(scores[max(rank, 1) - 1]), 0.5)
+        thresholds[label] = found if rank else min(found, thresholds.get(label, 1))
+        if not rank and label not in contract.thresholds:
+            log.warning(
+                "%d held-out images of %r are too few to promise a recall of %g%%: its threshold "
+                "is set to catch them all",
+                *(len(scores), label, points),
+            )
+    contract = contract.changed(thresholds=thresholds)
+    answers = decide(balanced, contract)
+    for label, points in wanted.items():
+        index = contract.labels.index(label)
+        if (recall := 100 * np.mean(answers[truth == index] == index)) < points:
+            log.warning("%r reaches a recall of only %.0f%% beside other thresholds", label, recall)
+    return contract

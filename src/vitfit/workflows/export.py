@@ -1,0 +1,82 @@
+"""The part of `export` that needs torch."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import onnx
+from torch import Tensor, nn
+
+from vitfit import bundle, stamps
+from vitfit.adaptation.channels import with_channels
+from vitfit.contract import Contract
+from vitfit.errors import InputError
+from vitfit.models.model import Model
+from vitfit.models.timm_export import write_timm
+from vitfit.models.transformers_format.writing import write_transformers
+from vitfit.runtimes.onnx.export import export_graph, float_graph
+from vitfit.runtimes.onnx.session import INPUT, open_session
+from vitfit.runtimes.reference_output import reference_batch
+
+
+def write_for_library(model: Model, library: str, folder: Path) -> Contract:
+    """Write a checkpoint of timm or transformers, and give the contract of what was written."""
+    if model.head == "patch":
+        raise InputError(
+            f"{library} has no patch-level head (a linear layer on each patch, pooled by "
+            "log-sum-exp): use --to onnx, or train with --head plain"
+        )
+    if model.contract.crop == "locate":
+        raise InputError(
+            f"{library} cannot locate the object in a frame: train with another --crop"
+        )
+    if model.contract.channel_order == "bgr":  # Both libraries decode to RGB.
+        model = with_channels(model, order="rgb")
+    (write_timm if library == "timm" else write_transformers)(model, folder)
+    return model.contract
+
+
+def write_graph(
+    model: Model, served: bytes | None, layers: Sequence[int] | None, path: Path
+) -> tuple[str, ...]:
+    """Write into a folder, or one file that carries its contract. Give the names of the outputs."""
+    graph = _graph(model, served, layers)
+    outputs = _outputs_of(graph, model.contract)
+    if path.is_dir():
+        (path / bundle.GRAPH).write_bytes(graph)
+    else:
+        path.write_bytes(_with_contract(graph, model.contract))
+    return outputs
+
+
+def _graph(model: Model, served: bytes | None, layers: Sequence[int] | None) -> bytes:
+    if layers:
+        names = [f"features_{layer % model.depth}" for layer in layers]
+        if len(set(names)) < len(names):
+            raise InputError(f"--layers {list(layers)} names a layer twice: give each once")
+        return export_graph(_FeatureMaps(model, layers), model.contract, names)
+    return served or float_graph(model)
+
+
+class _FeatureMaps(nn.Module):
+    def __init__(self, model: Model, layers: Sequence[int]) -> None:
+        super().__init__()
+        self.module, self._model, self._layers = model.module, model, layers
+
+    def forward(self, batch: Tensor) -> tuple[Tensor, ...]:
+        return tuple(self._model.features(batch, self._layers))
+
+
+def _outputs_of(graph: bytes, contract: Contract) -> tuple[str, ...]:
+    """The names of the graph's outputs, once it has been seen to load and run."""
+    session = open_session(graph)
+    session.run(None, {INPUT: reference_batch(contract)})
+    return tuple(output.name for output in session.get_outputs())
+
+
+def _with_contract(graph: bytes, contract: Contract) -> bytes:
+    proto = onnx.load_from_string(graph)
+    proto.metadata_props.add(key="contract", value=contract.model_dump_json())
+    # A protobuf's fields may come in any order, so the stamp's room can be the last of them.
+    experiment = onnx.ModelProto(doc_string=stamps.BLANK.decode())
+    content: bytes = proto.SerializeToString() + experiment.SerializeToString()
+    return content

@@ -1,0 +1,168 @@
+"""A model as `eval`, `bench` and `gate` see it: its serving back end, and its origin."""
+
+import hashlib
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property, partial
+from pathlib import Path
+from textwrap import shorten
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from vitfit.bundle import CONFIG, GRAPH, WEIGHTS, Bundle, is_bundle, open_bundle
+from vitfit.data.leaks.duplicates import Fingerprints
+from vitfit.data.split_record import DataHistory
+from vitfit.errors import InputError
+from vitfit.evaluation.memory import peak_memory
+from vitfit.familiarity import FAMILIARITY
+from vitfit.geometry import Size
+from vitfit.report.records import as_text
+from vitfit.runtime import Device, Session
+from vitfit.runtimes.onnx.session import GRAPH_FAMILIARITY
+from vitfit.workflows.checks import check_model
+from vitfit.workflows.opening import open_backend, open_classifier
+
+if TYPE_CHECKING:
+    from vitfit.models.model import Model
+
+
+@dataclass(frozen=True, eq=False)
+class LoadedModel:
+    name: str
+    source: "str | Path | Bundle | Model"
+    session: Session
+    device: Device
+
+    @property
+    def bundle(self) -> Bundle | None:
+        return self.source if isinstance(self.source, Bundle) else None
+
+    @property
+    def runs_graph(self) -> bool:
+        return bool(self.bundle and self.bundle.graph) and self.device != "cuda"
+
+    @property
+    def merges_tokens(self) -> bool:
+        return bool(self.bundle and self.runs_graph and self.bundle.merges_tokens)
+
+    @cached_property
+    def engine(self) -> str:
+        """The back end's name. A graph's precision shows only in the operators that it names."""
+        if not (self.bundle and self.runs_graph):
+            return self.session.name
+        graph = self.bundle.read(GRAPH)
+        quantised = b"MatMulInteger" in graph or b"QuantizeLinear" in graph
+        return f"{self.session.name}, {'int8' if quantised else 'float32'}"
+
+    def same_as(self, other: "LoadedModel") -> bool:
+        """Whether both run the same bytes on the same input, and so can never disagree."""
+        if not (self.bundle and other.bundle) or self.bundle.contract != other.bundle.contract:
+            return False
+        ours, theirs = self.bundle.manifest.checksums, other.bundle.manifest.checksums
+        names = (WEIGHTS, CONFIG, GRAPH, FAMILIARITY, GRAPH_FAMILIARITY)
+        return all(ours.get(name) == theirs.get(name) for name in names)
+
+    def digest(self) -> str:
+        """A bundle's digest, or for any other model a checksum of its contract and weights."""
+        if self.bundle:
+            return self.bundle.digest
+        from vitfit.models.loading import load_model
+
+        digest = hashlib.sha256(self.session.contract.model_dump_json().encode())
+        for tensor in load_model(self.source).module.state_dict().values():
+            digest.update(tensor.numpy().tobytes())
+        return digest.hexdigest()
+
+    @cached_property
+    def history(self) -> DataHistory:
+        return DataHistory.of(self.bundle) if self.bundle else DataHistory(self.name, None, None)
+
+    def peak_memory(self, paths: Sequence[Path], sizes: Sequence[Size], batch: int = 1) -> int:
+        """Measured on the largest images, since decoding them is what sets the peak."""
+        pixels = np.array([size.height * size.width for size in sizes])
+        largest = [paths[index] for index in np.argsort(-pixels, kind="stable")[:64].tolist()]
+        source = self.bundle.path if self.bundle else self.source
+        return peak_memory(partial(open_backend, source, device=self.device), largest, batch)
+
+    def traits(self) -> dict[str, str]:
+        """All that can change a model's results, but for its resolution."""
+        contract = self.session.contract
+        kept = f" {contract.crop_fraction:g}" if contract.crop == "center" else ""
+        traits = {
+            "crop": contract.crop + kept,
+            "classes": ", ".join(sorted(contract.labels)) or "none",
+            "patch": str(contract.patch or "none"),
+            "channels": f"{contract.channels} {contract.channel_order}",
+            "normalisation": f"mean {contract.mean}, std {contract.std}",
+            "resampling": contract.resample,
+            "thresholds": str(dict(sorted(contract.thresholds.items())) or "none"),
+            "engine": self.engine,
+        }
+        if self.bundle is None:
+            return traits | {"source": self.name}
+        manifest = self.bundle.manifest
+        actions = {step.action for step in manifest.history}
+        traits |= {
+            "source": next((step.source for step in manifest.history if step.source), "unknown"),
+            "head": manifest.head,
+            "optimised": "yes" if "optimize" in actions else "no",
+            "training images": _training_images(self.history.seen),
+        }
+        config = json.loads(self.bundle.read(CONFIG)) if CONFIG in manifest.checksums else {}
+        return traits | {"blocks": str(config.get("model_args", {}).get("depth", "all"))}
+
+
+def load_for_evaluation(
+    model: "str | Path | Bundle | Model",
+    device: Device = "auto",
+    *,
+    name: str | None = None,
+    to_predict: bool = True,
+) -> LoadedModel:
+    if isinstance(model, str | Path):
+        name = name or str(model)
+        model = open_bundle(model) if is_bundle(model) else model
+    name = name or (str(model.path) if isinstance(model, Bundle) else "the model")
+    opener = open_classifier if to_predict else open_backend
+    return LoadedModel(as_text(name), model, opener(model, device=device), device)
+
+
+def load_all(
+    models: str | Path | Sequence[str | Path], device: Device, *, to_predict: bool = True
+) -> list[LoadedModel]:
+    listed = [models] if isinstance(models, str | Path) else models
+    if not listed:
+        raise InputError("no model is given: name at least one")
+    for model in listed:
+        check_model(model)
+    return [load_for_evaluation(model, device, to_predict=to_predict) for model in listed]
+
+
+def histories_of(*models: object) -> list[DataHistory]:
+    """What each of `models` that is a bundle remembers of its data."""
+    return [DataHistory.of(bundle) for bundle in map(as_bundle, models) if bundle]
+
+
+def as_bundle(model: object) -> Bundle | None:
+    if isinstance(model, str | Path) and is_bundle(model):
+        return open_bundle(model)
+    return model if isinstance(model, Bundle) else None
+
+
+def other_differences(candidate: LoadedModel, baseline: LoadedModel) -> tuple[str, ...]:
+    """What keeps a comparison of the two from being one of resolutions alone."""
+    new, old = candidate.traits(), baseline.traits()
+    return tuple(
+        f"{trait} ({shorten(old[trait], 90)} to {shorten(new[trait], 90)})"
+        for trait in new
+        if trait in old and new[trait] != old[trait]
+    )
+
+
+def _training_images(seen: Fingerprints | None) -> str:
+    if seen is None:
+        return "none on record"
+    digest = hashlib.sha256(np.sort(seen.records["digest"]).tobytes()).hexdigest()
+    return f"{len(seen)}, set {digest[:6]}"
