@@ -13,7 +13,7 @@ import numpy as np
 from vitfit.commands.audit import observe
 from vitfit.data.dataset import Dataset, read_dataset
 from vitfit.evaluation.drift import Observed, find_drift
-from vitfit.workflows.opening import open_backend
+from vitfit.workflows.opening import open_pipeline
 
 
 def part(observed, chosen, *, grouped):
@@ -87,7 +87,11 @@ def main():
     parser.add_argument("--trials", type=int, default=100)
     arguments = parser.parse_args()
     dataset, cameras = read(arguments.tables)
-    report(observe(open_backend(arguments.model), dataset), cameras, arguments.trials)
+    report(
+        observe(open_pipeline(arguments.model, to_predict=False), dataset),
+        cameras,
+        arguments.trials,
+    )
 
 
 if __name__ == "__main__":

@@ -24,7 +24,7 @@ def swap_under_load(folder, swaps):
     registry, photos = folder / "registry", write_photos(folder / "photos")
     images = [photo.read_bytes() for photo in photos]
     small, large = two_unlike_bundles(folder)
-    release.promote(small, registry=registry)
+    release.promote(small, registry=registry, force="load trial")
     stop = threading.Event()
     with vitfit_server("--registry", registry) as server, ThreadPoolExecutor(1) as background:
         load = background.submit(

@@ -16,7 +16,7 @@ import vitfit
 from benchmarks.speed import race, timm_reader
 from vitfit.adaptation.resize import resize
 from vitfit.images.files import find_images
-from vitfit.pipeline import run_files
+from vitfit.pipeline import Pipeline
 from vitfit.runtimes.pytorch.session import TorchSession
 
 
@@ -40,14 +40,14 @@ def main():
     paths, read = find_images([arguments.images]), timm_reader(model.contract)
     session = TorchSession(model, "cuda")
     peers = {f"timm, {m}": compiled(model.module, m) for m in ("default", "reduce-overhead")}
-    models = {**peers, "vitfit": lambda batch: session.run(batch.numpy()).logits}
+    models = {**peers, "vitfit": lambda batch: session.run(batch.numpy())["logits"]}
 
     print(f"{torch.cuda.get_device_name()}, torch {torch.__version__}, {model}\n")
     print("| batch | side | seconds to warm up | error | model, ms an image | file, ms an image |")
     print("| --- | --- | --- | --- | --- | --- |")
     for size in (1, 16):
-        batch = read(paths[:size])
-        exact, starts = TorchSession(model, "cpu").run(batch.numpy()).logits, {}
+        batch, session.batch_size = read(paths[:size]), size
+        exact, starts = TorchSession(model, "cpu").run(batch.numpy())["logits"], {}
         for name, answer in models.items():
             started = time.perf_counter()
             logits = [answer(batch) for _ in range(3)][-1]
@@ -55,7 +55,7 @@ def main():
             starts[name] = f"{time.perf_counter() - started:.1f} | {error:.3f}"
         alone = {name: lambda _, f=answer, b=batch: f(b) for name, answer in models.items()}
         files = {name: lambda some, f=answer: f(read(some)) for name, answer in peers.items()}
-        files["vitfit"] = lambda some, size=size: list(run_files(session, some, size))
+        files["vitfit"] = lambda some: list(Pipeline(session).stream(some))
         times = [race(sides, paths, size, rounds=3, burst=15) for sides in (alone, files)]
         for name in models:
             took = " | ".join(f"{each[name]:.2f}" for each in times)

@@ -22,19 +22,23 @@ from vitfit.adaptation.resize import resize
 from vitfit.data.dataset import read_dataset
 from vitfit.evaluation.compare import compare
 from vitfit.evaluation.scores import score
-from vitfit.pipeline import run_files
-from vitfit.runtimes.onnx.export import export_graph, float_graph
-from vitfit.runtimes.onnx.session import INPUT, OnnxSession, open_session
+from vitfit.pipeline import Pipeline
+from vitfit.runtime import ONNX
+from vitfit.runtimes.onnx.build import export_graph
+from vitfit.runtimes.onnx.session import INPUT, OnnxSession, inference_session
+from vitfit.workflows.opening import open_pipeline
 
 
 def plain_int8(model, folder):
     """What a user gets from ONNX Runtime's own quantiser, set up for speed and safety."""
     from onnxruntime.quantization import quantize_dynamic
 
-    (folder / "float.onnx").write_bytes(export_graph(model.module, model.contract, ["logits"]))
+    (folder / "float.onnx").write_bytes(
+        export_graph(model.module, lambda batch: {"logits": model.module(batch)}, model.contract)
+    )
     options = {"op_types_to_quantize": ["MatMul"], "per_channel": True, "reduce_range": True}
     quantize_dynamic(folder / "float.onnx", folder / "int8.onnx", **options)
-    return open_session(folder / "int8.onnx")
+    return inference_session((folder / "int8.onnx").read_bytes())
 
 
 def timm_reader(contract):
@@ -55,11 +59,11 @@ def contenders(source, bundle, contract):
     model = resize(vitfit.load(source), contract.size, method="timm")
     with tempfile.TemporaryDirectory() as folder:
         session = plain_int8(model, Path(folder))
-    served, batch = OnnxSession(bundle / "model.onnx", contract), timm_reader(contract)
+    served, batch = open_pipeline(bundle, to_predict=False), timm_reader(contract)
     return {
         "timm": torch.inference_mode()(lambda files: model.module(batch(files)).argmax(1)),
         "int8": lambda files: session.run(None, {INPUT: batch(files).numpy()})[0].argmax(1),
-        "vitfit": lambda files: list(run_files(served, files)),
+        "vitfit": lambda files: list(served.stream(files)),
     }
 
 
@@ -102,8 +106,8 @@ def main():
             ratios = f"{timm / ours:.1f}x | {int8 / ours:.1f}x"
             print(f"| {batch} | {timm:.1f} | {int8:.1f} | {ours:.1f} | {ratios} |", flush=True)
     if arguments.only != "speed" and contract.labels:
-        graphs = (arguments.bundle / "model.onnx", float_graph(model))
-        after, before = (score(OnnxSession(graph, contract), data) for graph in graphs)
+        graphs = ((arguments.bundle / ONNX.file).read_bytes(), ONNX.build(model)[ONNX.file])
+        after, before = (score(Pipeline(OnnxSession(graph, contract)), data) for graph in graphs)
         columns = {name: data.column(name) for name in arguments.slice}
         change = compare(after, before, data.groups, columns)
         print(f"\nTop-1: {100 * before.correct.mean():.1f} to {100 * after.correct.mean():.1f}")

@@ -9,6 +9,7 @@ from PIL import Image
 from vitfit import bundle
 from vitfit.contract import Contract
 from vitfit.geometry import Size, grid_of
+from vitfit.runtime import ONNX, PYTORCH
 from vitfit.runtimes import reference_output
 from vitfit.runtimes.onnx.session import INPUT, OnnxSession
 
@@ -43,9 +44,9 @@ def colour_files(size=(32, 48), *, gain=4.0, heatmap=True, weights=b"unused", **
     settings = {"mean": (0.5,) * 3, "std": (0.5,) * 3, "labels": labels, **fields}
     contract = Contract(size=size, patch=PATCH, grid=grid_of(size, PATCH), **settings)
     graph = colour_graph(size, gain=gain, heatmap=heatmap)
-    reading = reference_output.Reading.of(OnnxSession(graph, contract, threads=1)).encoded()
+    reading = reference_output.ReferenceOutput.of(OnnxSession(graph, contract, threads=1)).encoded()
     files = {bundle.GRAPH: graph, bundle.WEIGHTS: weights}
-    files |= {reference_output.WEIGHTS: reading, reference_output.GRAPH: reading}
+    files |= {PYTORCH.reference_file: reading, ONNX.reference_file: reading}
     return bundle.Manifest(contract=contract, head="patch", head_trained=True), files
 
 

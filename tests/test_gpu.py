@@ -10,6 +10,7 @@ import vitfit
 from tests.checkpoints import TIMM, batch_of, save_timm
 from tests.tiny import tiny_model
 from vitfit.adaptation.resize import resize
+from vitfit.models.surgery import with_head
 from vitfit.runtimes.pytorch.session import TorchSession
 from vitfit.training.distributed import Distributed
 
@@ -25,12 +26,12 @@ def error(found, expected):
 def test_every_family_answers_as_on_the_processor(name, head, tmp_path):
     save_timm(name, tmp_path)
     model = resize(vitfit.load(tmp_path), (64, 32))
-    model = model.with_head(head, "ab") if head == "patch" else model
+    model = with_head(model, head, "ab") if head == "patch" else model
     exact, fast = TorchSession(model, "cpu"), TorchSession(model, "cuda")
     # Each size is run, then recorded, then replayed, with the other sizes in between.
     for seed, count in enumerate([2, 1, 2, 1, 2, 1]):
         batch = batch_of((64, 32), seed=seed).numpy()[:count]
-        assert error(fast.run(batch).embedding, exact.run(batch).embedding) < 0.05
+        assert error(fast.run(batch)["embedding"], exact.run(batch)["embedding"]) < 0.05
 
 
 def test_threads_and_models_share_the_gpu_without_mixing_answers():

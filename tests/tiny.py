@@ -7,6 +7,9 @@ from vitfit.geometry import parse_size
 from vitfit.models.architecture import Architecture
 from vitfit.models.checkpoint import Checkpoint
 from vitfit.models.loading import model_from
+from vitfit.models.surgery import with_head
+from vitfit.runtime import ONNX
+from vitfit.runtimes.saving import save_bundle
 
 LABELS = ("clean", "hole", "stain")
 
@@ -49,7 +52,7 @@ def tiny_model(
     model = model_from(Checkpoint(architecture, tensors, preprocessing, labels), "tiny")
     if head != "patch":
         return model
-    model = model.with_head("patch", labels)
+    model = with_head(model, "patch", labels)
     evidence = model.module.patch_head.evidence
     evidence.load_state_dict(random_tensors(evidence, seed))
     return model.recorded(Step(action="train"), head_trained=True)
@@ -58,11 +61,6 @@ def tiny_model(
 def tiny_bundle(path, *args, graph=False, **kwargs):
     """Save `tiny_model(...)` at `path`, with a float serving graph if asked."""
     model = tiny_model(*args, **kwargs)
-    serving_graph = None
-    if graph:
-        from vitfit.runtimes.onnx.export import float_graph
-
-        serving_graph = float_graph(model)
     with staged_bundle(path, overwrite=False) as folder:
-        model.save(folder, serving_graph)
+        save_bundle(model, folder, ONNX.build(model) if graph else None)
     return open_bundle(path).path

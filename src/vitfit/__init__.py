@@ -7,6 +7,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from vitfit import release as release
     from vitfit.commands.audit import audit as audit
     from vitfit.commands.bench import bench as bench
     from vitfit.commands.cost import cost as cost
@@ -27,7 +28,6 @@ if TYPE_CHECKING:
     from vitfit.commands.tokens import tokens as tokens
     from vitfit.commands.train import train as train
     from vitfit.commands.transfer import transfer as transfer
-    from vitfit.release import promotion as release
 
 from vitfit.errors import InputError as InputError
 
@@ -60,5 +60,7 @@ __all__ = [
 def __getattr__(name: str) -> Any:
     if name not in __all__:
         raise AttributeError(f"module 'vitfit' has no attribute {name!r}")
+    if name == "release":
+        return import_module("vitfit.release")
     module = import_module(f"vitfit.commands.{'predict' if name == 'Predictor' else name}")
-    return module if name == "release" else getattr(module, name)
+    return getattr(module, name)

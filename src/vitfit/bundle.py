@@ -87,10 +87,10 @@ class Bundle:
         return self.path / GRAPH if GRAPH in self.manifest.checksums else None
 
     @property
-    def merges_tokens(self) -> bool:
-        """Whether the serving graph does, as the step that built it recorded."""
+    def compression(self) -> Mapping[str, JsonValue]:
+        """How the serving graph was made faster, as the step that built it recorded."""
         built = [step.details for step in self.manifest.history if step.action == "optimize"]
-        return bool(self.graph and built and built[-1].get("share", 1) != 1)
+        return built[-1] if self.graph and built else {}
 
     def read(self, name: str) -> bytes:
         """The very bytes that the manifest vouches for, even if the folder has changed since."""

@@ -76,6 +76,8 @@ class Contract(Record):
     resample: Resample = "bicubic"
     sample_range: Scale | tuple[float, float] | None = None
     """Format 1 holds a pair: what its training images of over eight bits span, zero included."""
+    task: str = "classify"
+    """The kind of answer: a name in `vitfit.task.TASKS`."""
     labels: tuple[str, ...] = ()
     thresholds: dict[str, float] = {}
     """A class here is the answer whenever its probability reaches its threshold."""

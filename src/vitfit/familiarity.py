@@ -11,8 +11,6 @@ from numpy.typing import NDArray
 
 from vitfit.runtime import Floats
 
-FAMILIARITY = "familiarity.npz"
-
 _DEAD = np.array([1.0, 0.15, 0.4, 24, 8], np.float32)
 """For each statistic of `describe`, the value above which a frame is never called dead."""
 _LEEWAY = np.array([2, 2, 1.4, 2, 2], np.float32)

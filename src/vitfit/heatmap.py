@@ -6,13 +6,11 @@ from itertools import product
 import numpy as np
 from PIL import Image
 
-from vitfit.contract import Contract
 from vitfit.geometry import Size
-from vitfit.images.decode import Box, Decoded, open_picture
-from vitfit.images.framing import placement, scaled_size
+from vitfit.images.decode import open_picture
 from vitfit.images.headers import Source
-from vitfit.images.preprocess import Pixels, decode, frame, normalise
-from vitfit.runtime import Floats, Session
+from vitfit.pipeline import Pipeline, Result
+from vitfit.runtime import Floats
 
 _OCCLUSION_CELLS = 48
 # Red, green, blue and opacity at heat 0, 0.5 and 1. The page's legend repeats these colours.
@@ -20,33 +18,34 @@ _RAMP = ((255, 255, 229), (214, 176, 0), (10, 0, 30), (0, 115, 150))
 _UNSEEN_BRIGHTNESS = 0.45
 
 
-def heat_grid(session: Session, pixels: Pixels, class_index: int) -> Floats:
+def heat_grid(pipeline: Pipeline, result: Result, class_index: int) -> Floats:
     """Rows x columns over the model's input: each cell's evidence, the strongest being 1.
 
     A patch head states its evidence. Any other model is asked again with parts of the image hidden.
     """
-    batch = normalise(pixels[None], session.contract)
-    heatmap = session.run(batch).heatmap
-    if heatmap is None:
-        heat = _occlusion(session, batch, class_index)
-    else:
+    if "heatmap" in result.outputs:
         # Under log-sum-exp pooling, this is in proportion to each patch's share of the logit.
-        heat = np.exp(heatmap[0, class_index] - heatmap[0, class_index].max())
+        evidence = result.outputs["heatmap"][0, class_index]
+        heat: Floats = np.exp(evidence - evidence.max())
         # What the typical patch also has, as all do in a clean image, points nowhere.
         heat = np.maximum(heat - np.median(heat), 0)
+    else:
+        heat = _occlusion(pipeline, result, class_index)
     return heat / heat.max() if heat.any() else heat
 
 
 def heat_picture(
-    session: Session, source: Source, class_index: int, longest: int = 1024
+    pipeline: Pipeline, source: Source, result: Result | None = None, longest: int = 1024
 ) -> Image.Image:
     """The upright photo, at most `longest` a side, under its heat. What was cut off is dimmed."""
-    decoded = decode(source, session.contract)
-    heat = heat_grid(session, frame(decoded, session.contract), class_index)
+    result = result or pipeline.read(source)
+    answer = result.answered()
+    shown = int(answer.probabilities.argmax()) if answer.index is None else answer.index
+    heat = heat_grid(pipeline, result, shown)
     photo = open_picture(source, Size(longest // 2, longest // 2))
     photo.thumbnail((longest, longest))
 
-    left, top, right, bottom = _input_box(decoded, session.contract)
+    left, top, right, bottom = result.views.boxes[0]
     across, down = heat.shape[1] / (right - left), heat.shape[0] / (bottom - top)
     extent = (-left * across, -top * down, (1 - left) * across, (1 - top) * down)
 
@@ -65,36 +64,23 @@ def heat_picture(
     return photo
 
 
-def _input_box(decoded: Decoded, contract: Contract) -> Box:
-    """The model's input in fractions of the photo. Padding lies outside 0..1."""
-    scaled = scaled_size(decoded.size, contract)
-    row, column = placement(scaled, contract.size)
-    (width, height), part = decoded.layers[0].size, decoded.box
-    across, down = part.width / width / scaled.width, part.height / height / scaled.height
-    left, top = part.left / width - column * across, part.top / height - row * down
-    return Box(left, top, left + contract.size.width * across, top + contract.size.height * down)
-
-
-def _occlusion(session: Session, batch: Floats, class_index: int) -> Floats:
+def _occlusion(pipeline: Pipeline, result: Result, class_index: int) -> Floats:
     """For each cell, the mean fall in the class's log-odds when a 2 x 2 window hides it."""
 
-    def log_odds(image: Floats) -> float:
-        logits = session.run(image).logits
-        assert logits is not None, "a backbone has no classes"
-        others = np.delete(logits[0], class_index)
-        return float(logits[0, class_index] - (np.logaddexp.reduce(others) if others.size else 0))
+    def log_odds(read: Result) -> float:
+        return float(pipeline.task.decision.log_odds(read.outputs["logits"], class_index)[0])
 
-    height, width = session.contract.size
+    height, width = pipeline.contract.size
     side = math.sqrt(height * width / _OCCLUSION_CELLS)
     rows, columns = (max(round(length / side), 2) for length in (height, width))
     falls, windows = np.zeros((2, rows, columns), np.float32)
-    whole = log_odds(batch)
+    whole = log_odds(result)
     for row, column in product(range(rows - 1), range(columns - 1)):
-        hidden = batch.copy()
+        hidden = result.views.pixels[0].copy()
         down = slice(row * height // rows, (row + 2) * height // rows)
         across = slice(column * width // columns, (column + 2) * width // columns)
-        hidden[:, :, down, across] = 0  # The mean colour, once normalised.
-        falls[row : row + 2, column : column + 2] += whole - log_odds(hidden)
+        hidden[down, across] = np.round(255 * np.array(pipeline.contract.mean)).clip(0, 255)
+        falls[row : row + 2, column : column + 2] += whole - log_odds(pipeline.read_pixels(hidden))
         windows[row : row + 2, column : column + 2] += 1
     heat: Floats = np.maximum(falls / windows, 0)
     return heat

@@ -1,60 +1,83 @@
-"""What every way of running a model has in common."""
+"""The ways of running a model: what each must offer, and the table of them."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Literal, Protocol, runtime_checkable
+from collections.abc import Callable
+from dataclasses import dataclass
+from importlib import import_module
+from typing import TYPE_CHECKING, Literal, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
+from vitfit.bundle import GRAPH, WEIGHTS, Bundle, Manifest
 from vitfit.contract import Contract
 
 if TYPE_CHECKING:
-    from vitfit.familiarity import Familiarity
+    from vitfit.models.model import Model
 
 Device = Literal["auto", "cpu", "cuda"]
 Floats = NDArray[np.float32]
-
-
-@dataclass(frozen=True)
-class Outputs:
-    logits: Floats | None
-    """B x classes; None for a backbone."""
-    embedding: Floats
-    """B x D."""
-    heatmap: Floats | None = None
-    """B x classes x rows x columns: each patch's evidence for each class, if the head gives it."""
-    features: Floats | None = None
-    """B x D x rows x columns, from a backbone's graph."""
-    unfamiliar: NDArray[np.bool_] | None = None
-    """B: whether each image is unlike the training images, if the model can tell."""
-
-    def rows(self) -> Iterator["Outputs"]:
-        """Each image's outputs, as a batch of one."""
-        for index in range(len(self.embedding)):
-            row = slice(index, index + 1)
-            parts = {name: part[row] for name, part in vars(self).items() if part is not None}
-            yield replace(self, **parts)
+Outputs = dict[str, Floats]
+"""By name, each with a row for each input: `embedding` (D), and whichever the model has of `logits`
+(classes), `heatmap` (classes x rows x columns) and a backbone's `features` (D x rows x columns)."""
+ReadFile = Callable[[str], bytes]
 
 
 class Session(Protocol):
-    @property
-    def contract(self) -> Contract: ...
+    """A serving file that is ready to run. Any number of threads may run it at once."""
+
+    runtime: "Runtime"
+    contract: Contract
+    batch_size: int
+    """How many inputs it runs best at a time."""
 
     @property
-    def name(self) -> str:
-        """The engine, device and precision, for people."""
-
-    @property
-    def familiarity(self) -> "Familiarity | None": ...
+    def engine(self) -> str:
+        """The library, device and precision, for people."""
 
     def run(self, batch: Floats) -> Outputs:
         """Run a normalised B x C x H x W batch."""
 
+    def single_threaded(self) -> "Session":
+        """The same model on one thread, or itself. With images waiting, one a core is faster."""
 
-@runtime_checkable
-class Reentrant(Protocol):
-    """A back end that several threads may run at once."""
 
-    def single_threaded(self) -> Session:
-        """The same model on one thread. With images waiting, one a core beats sharing each."""
+@dataclass(frozen=True)
+class Runtime:
+    """`package` has `build.build` and `session.open_session`. Each is imported when it is used."""
+
+    package: str
+    devices: tuple[Device, ...]
+    file: str
+    """The bundle's file that it runs. What that file computed is stored in the other two."""
+    reference_file: str
+    familiarity_file: str
+
+    def build(self, model: "Model") -> dict[str, bytes]:
+        """The files that it needs to run `model`."""
+        files: dict[str, bytes] = import_module(f"{self.package}.build").build(model)
+        return files
+
+    def open(self, read: ReadFile, manifest: Manifest, device: Device = "auto") -> Session:
+        module = import_module(f"{self.package}.session")
+        session: Session = module.open_session(read, manifest, device)
+        return session
+
+
+ONNX = Runtime(
+    "vitfit.runtimes.onnx", ("auto", "cpu"), GRAPH, "fixed_image_onnx.json", "familiarity_onnx.npz"
+)
+PYTORCH = Runtime(
+    "vitfit.runtimes.pytorch",
+    ("auto", "cpu", "cuda"),
+    WEIGHTS,
+    "fixed_image.json",
+    "familiarity.npz",
+)
+RUNTIMES = (ONNX, PYTORCH)
+"""In order of preference."""
+
+
+def runtime_for(bundle: Bundle, device: Device = "auto") -> Runtime:
+    """The first runtime that has its file in the bundle and runs on the device."""
+    files = bundle.manifest.checksums
+    return next((r for r in RUNTIMES if r.file in files and device in r.devices), PYTORCH)

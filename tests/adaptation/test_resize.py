@@ -124,8 +124,8 @@ def test_registers_stay_out_of_features_pooling_and_heat_maps():
     output = model.encoder.forward_features(batch_of((16, 24)))
     huge = output.clone()
     huge[:, 1:5] = 1e9
-    assert all(map(torch.equal, model.conclude(huge), model.conclude(output)))
-    assert model.conclude(huge)[2].shape == (2, 3, 2, 3)
+    assert all(map(torch.equal, model.conclude(huge).values(), model.conclude(output).values()))
+    assert model.conclude(huge)["heatmap"].shape == (2, 3, 2, 3)
 
 
 @pytest.mark.parametrize("first", ["columns", "rows"])

@@ -13,6 +13,7 @@ from vitfit.compression.guide import fit_guides
 from vitfit.compression.recovery import RecoveryObjective
 from vitfit.compression.reduced import Reduced
 from vitfit.compression.teachers import TeacherEnsemble, at_trained_grid
+from vitfit.pipeline import Pipeline
 from vitfit.runtimes.onnx import quantise
 from vitfit.runtimes.pytorch.session import TorchSession
 from vitfit.training.examples import Examples
@@ -128,7 +129,10 @@ def test_only_a_model_enlarged_since_its_training_gets_a_second_opinion(trained,
     large = vitfit.load(tmp_path / "large")
     assert at_trained_grid(large).contract.size == (64, 96)
 
-    reference, paths = TorchSession(large), sorted((marks.parent / "images").iterdir())[:12]
+    reference, paths = (
+        Pipeline(TorchSession(large)),
+        sorted((marks.parent / "images").iterdir())[:12],
+    )
     bench = estimator.AccuracyEstimator(
         reference, paths, (), margin=1, readings=12, caution=estimator.USUAL, folder=tmp_path
     )
@@ -155,7 +159,7 @@ def test_recovery_brings_a_reduced_model_back_towards_the_whole(trained, marks, 
     reduced = Reduced(model.copy(), {1: 8}, fit_guides(model, [1], [batch[:4]]))
 
     def error():
-        return (reduced(batch)[0] - model.read(batch)[0]).var(dim=1).mean().item()
+        return (reduced(batch)["logits"] - model.read(batch)["logits"]).var(dim=1).mean().item()
 
     before = error()
     plan = Plan(examples=len(learned), batch_size=4, steps=60)

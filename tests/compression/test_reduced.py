@@ -10,14 +10,15 @@ import vitfit
 from tests.checkpoints import TIMM, save_timm
 from tests.tiny import tiny_model
 from vitfit.adaptation.resize import resize
-from vitfit.compression.estimate import expected_losses
 from vitfit.compression.guide import fit_guides
 from vitfit.compression.merging import match, merge, seniority
 from vitfit.compression.reduced import Reduced, schedule
 from vitfit.geometry import Grid
-from vitfit.runtimes.onnx.export import float_graph, serving_graph
+from vitfit.runtime import ONNX
+from vitfit.runtimes.onnx.build import export_graph
 from vitfit.runtimes.onnx.quantise import Quantiser
 from vitfit.runtimes.onnx.session import OnnxSession
+from vitfit.tasks.classify.decision import expected_losses
 
 KINDS = {
     "class token": {},
@@ -79,8 +80,10 @@ def test_the_guide_measures_distance_along_the_channels_that_are_read():
 @torch.no_grad()
 def test_merging_nothing_or_only_identical_tokens_changes_no_answer(kind, monkeypatch):
     model, batch = tiny_model(depth=4, **KINDS[kind]), batch_of(2)
-    for ours, theirs in zip(reduced(model, {})(batch), model.read(batch), strict=True):
-        assert ours is theirs is None or torch.allclose(ours, theirs, atol=1e-4)
+    for ours, theirs in zip(
+        reduced(model, {})(batch).values(), model.read(batch).values(), strict=True
+    ):
+        assert torch.allclose(ours, theirs, atol=1e-4)
 
     # Two kinds of patch and no positions, under registers far larger than either.
     model.encoder.pos_embed.zero_()
@@ -88,27 +91,29 @@ def test_merging_nothing_or_only_identical_tokens_changes_no_answer(kind, monkey
         model.encoder.reg_token *= 1000
     batch = batch[..., :8, :16].repeat(1, 1, 4, 3)
     monkeypatch.setattr("vitfit.compression.reduced._LARGEST_PULL", 100.0)
-    for ours, theirs in zip(reduced(model, {0: 12, 2: 3})(batch), model.read(batch), strict=True):
-        assert ours is theirs is None or torch.allclose(ours, theirs, atol=1e-3)
+    for ours, theirs in zip(
+        reduced(model, {0: 12, 2: 3})(batch).values(), model.read(batch).values(), strict=True
+    ):
+        assert torch.allclose(ours, theirs, atol=1e-3)
 
 
 @pytest.mark.parametrize("kind", ["class token", "patch head"])
 def test_a_merged_int8_graph_answers_each_image_whatever_its_neighbours(kind):
     model = tiny_model(depth=4, **KINDS[kind])
     module, batch = reduced(model, schedule(model, 0.5)), batch_of(5)
-    graph = serving_graph(module, module.forward, model.contract)
+    graph = export_graph(module, module.forward, model.contract)
     with torch.no_grad():
-        expected = module(batch)[0]
+        expected = module(batch)["logits"]
     assert np.allclose(
-        OnnxSession(graph, model.contract).run(batch.numpy()).logits, expected, atol=1e-4
+        OnnxSession(graph, model.contract).run(batch.numpy())["logits"], expected, atol=1e-4
     )
 
     small = Quantiser(graph, [batch_of(8, seed=1).numpy()]).graph(1.0)
     onnx.checker.check_model(small)
     batch[0] *= 50
     session = OnnxSession(small, model.contract)
-    alone = np.concatenate([session.run(image[None].numpy()).logits for image in batch])
-    assert np.allclose(session.run(batch.numpy()).logits, alone, atol=1e-5)
+    alone = np.concatenate([session.run(image[None].numpy())["logits"] for image in batch])
+    assert np.allclose(session.run(batch.numpy())["logits"], alone, atol=1e-5)
 
 
 def test_int8_weights_cannot_saturate_and_outlying_channels_do_no_harm():
@@ -117,10 +122,10 @@ def test_int8_weights_cannot_saturate_and_outlying_channels_do_no_harm():
         for block in model.encoder.blocks:
             block.norm2.weight[3] *= 200
             block.mlp.fc1.weight[:, 3] /= 200
-    graph, batch = float_graph(model), batch_of(8).numpy()
+    graph, batch = ONNX.build(model)[ONNX.file], batch_of(8).numpy()
     quantiser = Quantiser(graph, [batch_of(16, seed=1).numpy()])
     small = quantiser.graph(1.0)
-    exact, rounded = (OnnxSession(g, model.contract).run(batch).logits for g in (graph, small))
+    exact, rounded = (OnnxSession(g, model.contract).run(batch)["logits"] for g in (graph, small))
     assert np.abs(rounded - exact).max() < 0.1 * exact.std()
     arrays = map(numpy_helper.to_array, onnx.load_from_string(small).graph.initializer)
     assert [np.abs(a).max() for a in arrays if a.dtype == np.int8 and a.ndim] == [63] * 8
@@ -134,17 +139,19 @@ def test_queries_meet_keys_in_int8_and_the_answer_stays(family, tmp_path):
     if family == "merged":
         model = tiny_model(depth=4, qk_norm=True)
         module = reduced(model, {0: 23})
-        graph = serving_graph(module, module.forward, model.contract)
+        graph = export_graph(module, module.forward, model.contract)
     else:
         save_timm(family, tmp_path)
         model = resize(vitfit.load(tmp_path), (32, 48) if "swin" not in family else (32, 64))
-        graph = float_graph(model)
+        graph = ONNX.build(model)[ONNX.file]
     batch = torch.randn(8, 3, *model.contract.size, generator=torch.Generator().manual_seed(0))
     small = Quantiser(graph, [batch.numpy()]).graph(1.0)
     onnx.checker.check_model(small)
     assert any(node.output[0].endswith(".keys") for node in onnx.load_from_string(small).graph.node)
     exact, rounded = (OnnxSession(g, model.contract).run(batch.numpy()) for g in (graph, small))
-    assert np.abs(rounded.embedding - exact.embedding).mean() < 0.06 * exact.embedding.std()
+    assert (
+        np.abs(rounded["embedding"] - exact["embedding"]).mean() < 0.06 * exact["embedding"].std()
+    )
 
 
 @pytest.mark.parametrize("noise", [0.0, 0.3, 1.0, 3.0])

@@ -7,8 +7,7 @@ import pytest
 import vitfit
 from tests.tiny import tiny_bundle
 from tests.two_views import LABELS, middle_view, whole_view, write_test
-from vitfit.data.dataset import Dataset
-from vitfit.evaluation.scores import match_classes
+from vitfit.data.dataset import Dataset, match_classes
 from vitfit.workflows import evaluation_set as trials
 
 

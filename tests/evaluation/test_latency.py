@@ -4,20 +4,20 @@ import pytest
 from tests.colours import colour_bundle, colour_files, write_photos
 from vitfit.evaluation import latency
 from vitfit.evaluation.memory import own_peak_memory
-from vitfit.runtime import Outputs
+from vitfit.pipeline import Pipeline
 
 
 class Scripted:
-    """A back end that moves a fake clock, and notes when it ran."""
+    """A session that moves a fake clock, and notes when it ran."""
 
     def __init__(self, name, clock, calls, seconds):
-        self.name, self.contract = name, colour_files()[0].contract
+        self.engine, self.contract = name, colour_files()[0].contract
         self.clock, self.calls, self.seconds = clock, calls, iter(seconds)
 
     def run(self, batch):
-        self.calls.append((self.name, len(batch)))
+        self.calls.append((self.engine, len(batch)))
         self.clock.now += next(self.seconds)
-        return Outputs(np.zeros((len(batch), 3), np.float32), np.zeros((len(batch), 1)))
+        return {"logits": np.zeros((len(batch), 3), np.float32)}
 
 
 class Clock:
@@ -32,6 +32,7 @@ class Clock:
 @pytest.fixture
 def clock(monkeypatch):
     monkeypatch.setattr(latency, "time", Clock())
+    monkeypatch.setattr("vitfit.pipeline.perf_counter", latency.time.perf_counter)
     return latency.time
 
 
@@ -39,7 +40,9 @@ def test_models_take_turns_and_warm_up_is_kept_apart(tmp_path, clock):
     calls = []
     steady = Scripted("a", clock, calls, [9.0] * 3 + [0.01] * 200)
     rising = Scripted("b", clock, calls, [9.0] * 3 + [run / 1000 for run in range(1, 201)])
-    first, second = latency.time_pipelines([steady, rising], write_photos(tmp_path), batch=2)
+    first, second = latency.time_pipelines(
+        [Pipeline(steady), Pipeline(rising)], write_photos(tmp_path), batch=2
+    )
     turns = [(calls[at], calls[at + 1]) for at in range(0, len(calls), 2)]
     assert set(turns) == {(("a", 2), ("b", 2)), (("b", 2), ("a", 2))}
     assert (first.first_run_ms, first.p99_ms, first.model_ms) == pytest.approx((9000, 10, 10))
@@ -51,7 +54,7 @@ def test_models_take_turns_and_warm_up_is_kept_apart(tmp_path, clock):
 @pytest.mark.parametrize(("seconds", "runs", "given"), [(0, 5, 1), (22.5, 20, 1), (62.5, 60, 2)])
 def test_a_percentile_is_given_only_with_enough_runs(tmp_path, clock, seconds, runs, given):
     session = Scripted("a", clock, [], [1.0] * 300)
-    (timing,) = latency.time_pipelines([session], write_photos(tmp_path), seconds=seconds)
+    (timing,) = latency.time_pipelines([Pipeline(session)], write_photos(tmp_path), seconds=seconds)
     assert timing.runs == runs
     assert [timing.p50_ms, timing.p95_ms, timing.p99_ms] == [1000] * given + [None] * (3 - given)
 

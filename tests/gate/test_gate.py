@@ -12,6 +12,7 @@ from vitfit.bundle import GRAPH, open_bundle
 from vitfit.data.leaks.duplicates import TRAINED_ON
 from vitfit.data.splits import prepare_splits
 from vitfit.release.verdicts import read_verdicts
+from vitfit.workflows import loaded_model
 
 QUARTER = range(0, 96, 4)
 
@@ -19,7 +20,7 @@ QUARTER = range(0, 96, 4)
 @pytest.fixture(autouse=True)
 def fixed_memory(monkeypatch):
     """Starting a process for each model would be most of these tests' time."""
-    monkeypatch.setattr(loaded_models, "peak_memory", lambda *_: 100_000_000)
+    monkeypatch.setattr(loaded_model, "peak_memory", lambda *_: 100_000_000)
 
 
 @pytest.fixture

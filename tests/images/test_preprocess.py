@@ -101,7 +101,7 @@ def test_the_stream_keeps_order_and_reads_only_a_little_ahead(tmp_path, monkeypa
     monkeypatch.setattr(stream, "usable_cores", lambda: cores)
     save_scenes(tmp_path, ["a.png", "b.png"])
     files = iter([tmp_path / name for name in ["a.png", "missing.png", "b.png"] * 100])
-    results = stream.stream_pixels(files, contract())
+    results = stream.read_ahead(lambda file: load_pixels(file, contract()), files)
     first, second, third = (next(results) for _ in range(3))
     assert (first == load_pixels(tmp_path / "a.png", contract())).all()
     assert isinstance(second, InputError)

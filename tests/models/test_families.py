@@ -23,7 +23,9 @@ from vitfit.bundle import staged_bundle
 from vitfit.models.architecture import Architecture
 from vitfit.models.checkpoint import Checkpoint
 from vitfit.models.loading import load_model, mae_decoder, model_from
+from vitfit.models.surgery import shortened, with_head
 from vitfit.models.torchvision_format import from_torchvision
+from vitfit.runtimes.saving import save_bundle
 
 RECTANGLE = (56, 40)
 HALVES = {"mean": [0.5], "std": [0.5]}
@@ -31,7 +33,7 @@ HALVES = {"mean": [0.5], "std": [0.5]}
 
 def through_a_bundle(model, path):
     with staged_bundle(path, overwrite=False) as folder:
-        model.save(folder)
+        save_bundle(model, folder)
     return load_model(path)
 
 
@@ -70,11 +72,11 @@ def test_timm_family(name, tmp_path):
 @pytest.mark.parametrize("name", TIMM)
 def test_every_family_reads_and_learns_under_each_head(name, tmp_path):
     save_timm(name, tmp_path)
-    source = resize(load_model(tmp_path), (64, 32)).shortened(1)
+    source = shortened(resize(load_model(tmp_path), (64, 32)), 1)
     batch = batch_of((64, 32))
     for kind in ("plain", "patch", "none"):
-        model = source.with_head(kind, "ab")
-        logits, embedding, heatmap = model.read(batch)
+        model = with_head(source, kind, "ab")
+        logits, embedding, heatmap = map(model.read(batch).get, ("logits", "embedding", "heatmap"))
         features = model.features(batch)
         assert features.shape[2] == 2 * features.shape[3]
         assert_close(embedding if kind == "none" else logits, model.module(batch), 1e-5)

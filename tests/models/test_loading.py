@@ -21,6 +21,7 @@ from tests.checkpoints import (
 )
 from vitfit import InputError
 from vitfit.adaptation.resize import resize
+from vitfit.models.surgery import with_head
 
 ARCH = "test_vit"
 STATED = {"arch": ARCH, "from_size": "32x48", "mean": "0.5", "std": "0.2, 0.3, 0.4"}
@@ -129,8 +130,8 @@ def test_a_classifier_of_several_layers_is_not_replaced(tmp_path):
     torch.save(timm.create_model("repvit_m0_9", num_classes=0).state_dict(), tmp_path / "m.pth")
     model = vitfit.load(tmp_path / "m.pth", **STATED | {"arch": "repvit_m0_9"})
     with pytest.raises(InputError, match="--head patch"):
-        model.with_head("plain", ["a", "b"])
-    assert model.with_head("patch", ["a", "b"]).module(batch_of((32, 48))).shape[1] == 2
+        with_head(model, "plain", ["a", "b"])
+    assert with_head(model, "patch", ["a", "b"]).module(batch_of((32, 48))).shape[1] == 2
 
 
 def test_an_unknown_family_is_refused_by_name(tmp_path):

@@ -10,6 +10,7 @@ from tests.checkpoints import assert_close, batch_of
 from tests.tiny import LABELS, tiny_bundle, tiny_model
 from vitfit import InputError, bundle
 from vitfit.bundle import Step
+from vitfit.models.surgery import shortened, with_distillation_token
 
 BATCH = batch_of((32, 48))
 
@@ -25,7 +26,7 @@ def test_a_bundle_gives_back_the_model_and_its_attachments(head, tmp_path):
 
 def test_shortening_keeps_the_first_blocks():
     model = tiny_model(depth=3)
-    short = model.shortened(2)
+    short = shortened(model, 2)
     assert (short.depth, model.depth, short.head_trained) == (2, 3, False)
     assert torch.equal(short.features(BATCH), model.features(BATCH, layers=1))
     assert short.history[-1].tensors["blocks.2.norm1.bias"] == "dropped"
@@ -36,13 +37,13 @@ def test_shortening_keeps_the_first_blocks():
 @pytest.mark.parametrize("name", ["vit_tiny_patch16_224", "deit3_small_patch16_224"])
 def test_a_distillation_token_starts_as_a_second_class_token(name):
     model = tiny_model(name=name)
-    distilled = model.with_distillation_token()
+    distilled = with_distillation_token(model)
     tokens = distilled.encoder._pos_embed(distilled.encoder.patch_embed(BATCH))
     assert torch.equal(tokens[:, 1:], model.encoder._pos_embed(model.encoder.patch_embed(BATCH)))
     output = distilled.encoder.forward_features(BATCH)
-    assert_close(distilled.read(BATCH)[0], model.encoder.head(output[:, 0]), 1e-5)
+    assert_close(distilled.read(BATCH)["logits"], model.encoder.head(output[:, 0]), 1e-5)
     with pytest.raises(InputError, match="without registers"):
-        tiny_model(reg_tokens=2).with_distillation_token()
+        with_distillation_token(tiny_model(reg_tokens=2))
 
 
 def test_inspect_describes_a_bundle_without_torch(tmp_path):

@@ -43,7 +43,7 @@ def test_class_vectors_are_the_model_s_embeddings(bundle, tmp_path, cli):
     assert cli("embed", bundle, tmp_path / "in", "-o", tmp_path / "v.npz").status == 0
     stored, model = np.load(tmp_path / "v.npz"), load_model(bundle)
     pixels = np.stack([load_pixels(path, model.contract) for path in paths])
-    expected = model.read(torch.from_numpy(normalise(pixels, model.contract)))[1]
+    expected = model.read(torch.from_numpy(normalise(pixels, model.contract)))["embedding"]
     np.testing.assert_allclose(stored["vectors"], expected, atol=1e-5)
     assert stored["paths"].tolist() == [str(path) for path in paths]
 

@@ -11,8 +11,7 @@ import vitfit
 from tests.colours import RGB, colour_bundle, colour_files, save_bundle, write_photos
 from tests.tiny import tiny_bundle
 from vitfit import InputError, Predictor
-from vitfit.pipeline import run_files
-from vitfit.workflows.opening import open_backend
+from vitfit.workflows.opening import open_pipeline
 
 
 @pytest.fixture
@@ -98,8 +97,12 @@ def test_many_files_keep_their_order_on_several_cores(tmp_path, model, monkeypat
     for index in (0, 5, 6, 7, 8, 9, 69):
         paths[index].unlink()
         wanted[index] = None
-    items = run_files(open_backend(model), paths, batch_size)
-    assert [None if isinstance(i, InputError) else i.logits.argmax() for i in items] == wanted
+    pipeline = open_pipeline(model)
+    if batch_size:
+        monkeypatch.setattr("vitfit.pipeline._FILES_A_CORE", 1000)
+        pipeline.session.batch_size = batch_size
+    items = pipeline.stream(paths)
+    assert [None if isinstance(i, InputError) else i.answer.index for i in items] == wanted
 
 
 def test_the_graph_and_the_weights_give_the_same_answers(tmp_path, photos):

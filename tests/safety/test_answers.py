@@ -33,12 +33,12 @@ def trained(pretrained, marks, tmp_path_factory):
 @pytest.fixture(scope="module")
 def damaged_by_compression(trained, marks, tmp_path_factory):
     """A bundle whose search chose a file with far less evidence for holes than its weights have."""
-    real, output = candidates.serving_graph, tmp_path_factory.mktemp("compressed") / "model"
+    real, output = candidates.export_graph, tmp_path_factory.mktemp("compressed") / "model"
 
     def blunted(module, read, contract):
         def changed(batch):
-            logits, *others = read(batch)
-            return logits - torch.tensor([0.0, 12.0, 0.0]), *others
+            outputs = read(batch)
+            return outputs | {"logits": outputs["logits"] - torch.tensor([0.0, 12.0, 0.0])}
 
         return real(module, changed, contract)
 
@@ -47,7 +47,7 @@ def damaged_by_compression(trained, marks, tmp_path_factory):
         return search.Outcome(self.builder.attempts[-1], tuple(self.builder.attempts), 1)
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(candidates, "serving_graph", blunted)
+        patch.setattr(candidates, "export_graph", blunted)
         patch.setattr(search._Search, "explore", lambda self: None)
         patch.setattr(search._Search, "outcome", the_last)
         vitfit.optimize(trained, output, data=marks, group="sheet")

@@ -30,6 +30,7 @@ from vitfit.data.leaks.duplicates import TRAINED_ON
 from vitfit.data.survey import survey
 from vitfit.evaluation.latency import time_pipelines
 from vitfit.release.registry import DATABASE, live_bundle
+from vitfit.workflows import loaded_model
 
 IMAGES = 36
 OUTPUTS = st.sampled_from(["a", "b"])
@@ -216,7 +217,7 @@ class Site(RuleBasedStateMachine):
 @pytest.fixture
 def new_site(tmp_path, monkeypatch):
     """Measuring memory, and timing more runs than the gate needs, would be most of the time."""
-    monkeypatch.setattr(loaded_models, "peak_memory", lambda *_: 100_000_000)
+    monkeypatch.setattr(loaded_model, "peak_memory", lambda *_: 100_000_000)
     monkeypatch.setattr(
         "vitfit.commands.gate.time_backends",
         lambda *args, **options: time_pipelines(*args, **options, runs=options["fewest_runs"]),

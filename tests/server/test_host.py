@@ -82,7 +82,7 @@ def test_a_host_gates_releases_and_serves(host, tmp_path):
     assert "green" in host("predict right data/green/0.png --heatmaps heat").split()
     assert "100.0" in host("eval right --data data")
     assert "p50" in host("bench right --images data --runs 20")
-    host("release promote wrong")
+    host("release promote wrong --force in-use")
     host("gate right --against live --data data --max-memory 1GB --report report")
     assert "Version 2 is live (passed the gate)" in host("release promote right")
     with vitfit_server("--registry", "registry") as server:

@@ -29,7 +29,7 @@ from vitfit.server import uploads, versions
 from vitfit.server.access import listen
 from vitfit.server.app import build_app
 from vitfit.server.versions import Follower
-from vitfit.workflows.opening import open_classifier
+from vitfit.workflows.opening import open_pipeline
 
 RED = {"files": ("red.png", colour_photo("red"))}
 
@@ -41,13 +41,13 @@ def no_token_from_outside(monkeypatch):
 
 @pytest.fixture
 def registry(tmp_path):
-    release.promote(colour_bundle(tmp_path / "first"), registry=tmp_path / "registry")
+    release.promote(colour_bundle(tmp_path / "first"), registry=tmp_path / "registry", force="x")
     return tmp_path / "registry"
 
 
 @pytest.fixture
 def follower(registry):
-    return Follower(registry, open_classifier)
+    return Follower(registry, open_pipeline)
 
 
 @pytest.fixture
@@ -292,7 +292,7 @@ def test_serving_goes_on_when_the_registry_vanishes(tmp_path, registry, follower
 def test_a_graph_that_cannot_load_is_bad_input(tmp_path):
     manifest, files = colour_files()
     with pytest.raises(InputError, match="ONNX Runtime"):
-        open_classifier(save_bundle(tmp_path / "bad", manifest, files | {GRAPH: b"junk"}))
+        open_pipeline(save_bundle(tmp_path / "bad", manifest, files | {GRAPH: b"junk"}))
 
 
 def test_a_bundle_without_a_graph_is_served_by_torch(tmp_path, registry, follower, client):

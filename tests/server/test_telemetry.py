@@ -8,13 +8,13 @@ from fastapi.testclient import TestClient
 from tests.colours import colour_bundle, colour_photo
 from vitfit.server.app import build_app
 from vitfit.server.versions import Slot, prepare
-from vitfit.workflows.opening import open_classifier
+from vitfit.workflows.opening import open_pipeline
 
 
 def test_the_server_reports_nothing(tmp_path, monkeypatch):
     provider = MagicMock()
     monkeypatch.setattr("opentelemetry.metrics.get_meter_provider", lambda: provider)
-    slot = Slot(prepare("model", open_classifier(colour_bundle(tmp_path / "model")), None))
+    slot = Slot(prepare("model", open_pipeline(colour_bundle(tmp_path / "model")), None))
     app = build_app(slot, token=None, queue=1, max_upload=10**6)
     with TestClient(app, base_url="http://localhost") as client:
         assert client.post("/predict", content=colour_photo("red")).status_code == 200

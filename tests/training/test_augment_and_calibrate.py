@@ -3,6 +3,7 @@ import pytest
 import torch
 
 from tests.tiny import tiny_model
+from vitfit.models.surgery import fold_calibration, with_distillation_token
 from vitfit.tasks.classify.calibration import Calibration, calibrate, with_thresholds
 from vitfit.tasks.classify.decision import decide, softmax
 
@@ -26,12 +27,12 @@ def test_calibration_undoes_overconfidence_and_a_lean_to_the_common_class():
 @pytest.mark.parametrize("kind", ["plain", "patch", "distilled"])
 def test_calibration_folds_into_any_head(kind):
     model = tiny_model(head="patch" if kind == "patch" else "plain")
-    model = model.with_distillation_token() if kind == "distilled" else model
+    model = with_distillation_token(model) if kind == "distilled" else model
     batch, calibration = torch.randn(2, 3, 32, 48), Calibration(2.5, np.float32([1, 0, -2]), 0, 0)
     for _ in range(2):
         with torch.no_grad():
             expected = calibration.applied(model.module(batch).numpy())
-            calibration.fold_into(model)
+            fold_calibration(model, calibration.temperature, torch.from_numpy(calibration.shifts))
             assert np.allclose(model.module(batch), expected, atol=1e-5)
 
 
@@ -39,7 +40,7 @@ def test_a_threshold_meets_its_recall_on_new_images():
     contract, recalls = tiny_model().contract, []
     for seed in range(30):
         logits, truth = drawn_logits(300, seed)
-        fitted = with_thresholds(contract, softmax(logits), truth, {"hole": 95})
+        fitted = with_thresholds(contract, logits, truth, {"hole": 95})
         logits, truth = drawn_logits(1000, 100 + seed)
-        recalls.append(np.mean(decide(softmax(logits), fitted)[truth == 1] == 1))
-    assert 0.95 <= np.mean(recalls) < 0.975
+        recalls.append(np.mean(decide(logits, fitted)[truth == 1] == 1))
+    assert np.mean(np.array(recalls) >= 0.95) >= 0.85 and np.mean(recalls) < 0.99

@@ -48,10 +48,10 @@ class Agreement(Record):
 
 def traits(model: Model, batch: Tensor) -> Traits:
     output = model.encoder.forward_features(batch)
-    logits, embedding, _ = model.conclude(output)
-    trained = logits.float() if logits is not None and model.head_trained else None
+    outputs = model.conclude(output)
+    trained = outputs["logits"].float() if model.head_trained else None
     patches = patch_map(model.encoder, output).permute(0, 3, 1, 2)
-    return Traits(trained, embedding.float(), patches.float())
+    return Traits(trained, outputs["embedding"].float(), patches.float())
 
 
 def on_common_grid(ours: Tensor, theirs: Tensor) -> tuple[Tensor, Tensor]:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from vitfit.bundle import Fate
 from vitfit.models.model import Model
-from vitfit.models.surgery import head_names
+from vitfit.models.surgery import head_names, with_head
 from vitfit.progress import log
 
 
@@ -15,7 +15,7 @@ def with_classes(model: Model, labels: Sequence[str]) -> Model:
         return model
     known = _rows(model.contract.labels) if model.head_trained else {}
     kept = {new: known[label] for new, label in enumerate(labels) if label in known}
-    fresh = model.with_head("plain" if model.head == "none" else model.head, labels)
+    fresh = with_head(model, "plain" if model.head == "none" else model.head, labels)
     if not kept:
         return fresh
     old_tensors, fresh_tensors = model.tensors(), fresh.tensors()

@@ -19,7 +19,8 @@ from vitfit.models.architecture import Tensors
 from vitfit.models.families import KERNEL
 from vitfit.models.model import Model
 from vitfit.models.position_embedding import PositionEmbedding
-from vitfit.runtimes import reference_output
+from vitfit.runtimes.pytorch.session import TorchSession
+from vitfit.runtimes.reference_output import BEFORE, ReferenceOutput
 
 Method = Literal["auto", "timm", "transformers", "torchvision"]
 
@@ -92,6 +93,7 @@ def follow(recipe: ResizeMethod, model: Model, contract: Contract) -> Model:
     fates |= dict.fromkeys(adapted, "adapted")
     # Worked out in float32, then rounded to the type in which each tensor is stored.
     changed = {n: t.to(model.stored_as.get(n, t.dtype)) for n, t in (resampled | adapted).items()}
+    before = ReferenceOutput.of(TorchSession(model, "cpu"))
     return model.rebuilt(
         "resize",
         tensors | changed,
@@ -99,7 +101,7 @@ def follow(recipe: ResizeMethod, model: Model, contract: Contract) -> Model:
         details=details,
         architecture=architecture,
         contract=contract,
-        attachments=model.attachments | {reference_output.BEFORE: model.reading().encoded()},
+        attachments=model.attachments | {BEFORE: before.encoded()},
         finest_positions=None,
     )
 

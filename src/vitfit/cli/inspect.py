@@ -59,7 +59,7 @@ def inspect(
         print_line(f"Files match their checksums: {', '.join(result.manifest.checksums)}")
     for replay in result.replays:
         print_line(
-            f"Verified: the fixed image replays with {replay.session} (off by {replay.error:.1g})"
+            f"Verified: the fixed image replays with {replay.engine} (off by {replay.error:.1g})"
         )
 
 

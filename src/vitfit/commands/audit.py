@@ -7,20 +7,18 @@ import numpy as np
 
 from vitfit import staging
 from vitfit.data.attributes import automatic_columns, wanted_columns
-from vitfit.data.dataset import Dataset
+from vitfit.data.dataset import UNKNOWN, Dataset, match_classes
 from vitfit.data.listing import Places, list_images
 from vitfit.data.survey import Survey, survey_each
 from vitfit.errors import InputError
 from vitfit.evaluation.appearance import appearances
-from vitfit.evaluation.drift import Audit, Indices, Observed, find_drift
-from vitfit.evaluation.scores import UNKNOWN, match_classes
-from vitfit.pipeline import run_files
+from vitfit.evaluation.drift import Audit, Observed, find_drift
+from vitfit.pipeline import Pipeline
 from vitfit.progress import log, track
 from vitfit.report.contact_sheet import contact_sheet
-from vitfit.runtime import Device, Session
-from vitfit.tasks.classify.decision import decide, softmax
+from vitfit.runtime import Device
 from vitfit.workflows.checks import check_any_exists
-from vitfit.workflows.opening import open_backend
+from vitfit.workflows.opening import open_pipeline
 
 _SHEET_ROWS = 8
 
@@ -50,9 +48,9 @@ def audit(
         staging.reserve(Path(output), overwrite=overwrite, inputs=[model, *sides[0], *sides[1]])
     for places in sides:
         check_any_exists(places)
-    session = open_backend(model, device=device)
+    pipeline = open_pipeline(model, device, to_predict=False)
     old, new = (
-        list_images(places, session.contract.labels, group=group, no_group=no_group)
+        list_images(places, pipeline.contract.labels, group=group, no_group=no_group)
         for places in sides
     )
     if output is not None:  # A folder or a table may list an earlier picture of examples.
@@ -60,40 +58,29 @@ def audit(
     old_survey, new_survey = survey_each([old.paths, new.paths])
     wanted = wanted_columns(new, automatic_columns(new_survey), slice or ())
     columns = wanted | _telling(_origins(old, old_survey), _origins(new, new_survey))
-    result = find_drift(observe(session, old), observe(session, new), columns, seed)
+    result = find_drift(observe(pipeline, old), observe(pipeline, new), columns, seed)
     if output is not None:
         with staging.staged(Path(output), overwrite=overwrite) as file:
             contact_sheet(_example_rows(result)).save(file)
     return result
 
 
-def observe(session: Session, dataset: Dataset) -> Observed:
+def observe(pipeline: Pipeline, dataset: Dataset) -> Observed:
     """Run the model over the images, and measure how they look."""
-    embeddings, predicted = [], np.full(len(dataset), UNKNOWN)
-    answers = track(run_files(session, dataset.paths), "Embedding images", len(dataset))
-    for index, outputs in enumerate(answers):
-        if isinstance(outputs, InputError):
-            raise outputs
-        embeddings.append(outputs.embedding)
-        if outputs.logits is not None and session.contract.labels:
-            predicted[index] = decide(softmax(outputs.logits)[0], session.contract)
-    return Observed(
-        paths=dataset.paths,
-        groups=dataset.groups,
-        embeddings=np.concatenate(embeddings),
-        appearances=appearances(dataset.paths, session.contract.sample_range),
-        truth=_truth(dataset, session),
-        predicted=predicted,
-    )
-
-
-def _truth(dataset: Dataset, session: Session) -> Indices:
+    contract, embeddings = pipeline.contract, []
+    truth, predicted = np.full((2, len(dataset)), UNKNOWN)
+    results = track(pipeline.read_all(dataset.paths), "Embedding images", len(dataset))
+    for index, result in enumerate(results):
+        embeddings.append(result.embedding)
+        if result.answer and result.answer.index is not None:
+            predicted[index] = result.answer.index
     if any(dataset.labels):
         try:
-            return match_classes(dataset, session.contract.labels)
+            truth = match_classes(dataset, contract.labels)
         except InputError:
             log.info("the model has none of the classes in %s, so no accuracy", dataset.source)
-    return np.full(len(dataset), UNKNOWN)
+    looks = appearances(dataset.paths, contract.sample_range)
+    return Observed(dataset.paths, dataset.groups, np.stack(embeddings), looks, truth, predicted)
 
 
 def _origins(dataset: Dataset, survey: Survey) -> dict[str, Sequence[str]]:

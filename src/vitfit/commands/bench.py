@@ -67,7 +67,7 @@ def bench(
     rows = []
     for size in batches:
         timings = time_pipelines(
-            [loaded.session for loaded in loaded_models],
+            [loaded.pipeline for loaded in loaded_models],
             paths,
             batch=size,
             runs=runs or RUNS_FOR[99],
@@ -76,8 +76,8 @@ def bench(
         measuring = track(loaded_models, "Measuring memory", len(loaded_models))
         for loaded, timing, differs in zip(measuring, timings, differences, strict=True):
             memory = loaded.peak_memory(paths, sizes, size)
-            figures = dict(timing.changed(engine=loaded.engine, peak_memory_bytes=memory))
-            contract = loaded.session.contract
+            figures = dict(timing.changed(peak_memory_bytes=memory))
+            contract = loaded.contract
             rows.append(
                 Benched(model=loaded.name, size=contract.size, differences=differs, **figures)
             )

@@ -6,10 +6,10 @@ from pathlib import Path
 from vitfit import staging
 from vitfit.contract import Record
 from vitfit.data.attributes import check_slice_names
+from vitfit.data.dataset import match_classes
 from vitfit.data.leaks.duplicates import Leak
 from vitfit.evaluation.accuracy import Evaluation
 from vitfit.evaluation.compare import Comparison
-from vitfit.evaluation.scores import match_classes
 from vitfit.report.records import Report
 from vitfit.report.write import check_report_folder, publish_report
 from vitfit.runtime import Device
@@ -57,7 +57,7 @@ def eval(
     check_slice_names(dataset, slices)
     loaded_models = load_all(models, device)
     for loaded in loaded_models:
-        match_classes(dataset, loaded.session.contract.labels)
+        match_classes(dataset, loaded.contract.labels)
     test_set = EvaluationSet.of(dataset, slices, loaded_models)
     first, *later = trials = [test_set.trial(loaded) for loaded in loaded_models]
     comparisons = [None, *(test_set.compare(trial, first) for trial in later)]

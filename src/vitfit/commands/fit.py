@@ -4,7 +4,6 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from vitfit import bundle, staging
-from vitfit.commands.gate import model_to_replace
 from vitfit.contract import Crop
 from vitfit.data.attributes import check_slices
 from vitfit.data.splits import prepare_splits
@@ -15,8 +14,10 @@ from vitfit.runtime import Device
 from vitfit.training.recipe import Augment, Head, Recipe, Unfreeze
 from vitfit.workflows.checks import check_model
 from vitfit.workflows.fit_request import FitRequest, FitResult, check_fit
+from vitfit.workflows.gate import model_to_replace
 from vitfit.workflows.inherited import inherited_policy, under_policy
-from vitfit.workflows.loaded_model import as_bundle, histories_of
+from vitfit.workflows.loaded_model import histories_of
+from vitfit.workflows.opening import as_bundle
 
 
 @staging.one_run()

@@ -1,6 +1,7 @@
 """`inspect`: what a model expects, and how it came to be."""
 
 from dataclasses import dataclass
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -9,8 +10,9 @@ from vitfit.commands.load import load
 from vitfit.errors import InputError
 from vitfit.geometry import SizeLike
 from vitfit.models.source import check_source
+from vitfit.runtime import PYTORCH, RUNTIMES
 from vitfit.runtimes import reference_output
-from vitfit.runtimes.reference_output import Reading, Replay
+from vitfit.runtimes.reference_output import ReferenceOutput, Replay
 from vitfit.workflows.described import Names, Numbers
 
 
@@ -20,9 +22,9 @@ class Inspection:
     manifest: Manifest
     digest: str | None = None
     """None, unless the model is a bundle."""
-    before: Reading | None = None
+    before: ReferenceOutput | None = None
     """The fixed image before the last resize."""
-    after: Reading | None = None
+    after: ReferenceOutput | None = None
     replays: tuple[Replay, ...] = ()
 
     def as_json(self) -> dict[str, Any]:
@@ -51,7 +53,7 @@ def inspect(
         bundle = open_bundle(model)
         before, after = (
             reference_output.stored(bundle, name) if name in bundle.manifest.checksums else None
-            for name in (reference_output.BEFORE, reference_output.WEIGHTS)
+            for name in (reference_output.BEFORE, PYTORCH.reference_file)
         )
         replays = _replays(bundle) if verify else ()
         return Inspection(str(model), bundle.manifest, bundle.digest, before, after, replays)
@@ -68,20 +70,15 @@ def inspect(
 
 def _replays(bundle: Bundle) -> tuple[Replay, ...]:
     """Replay the file that would be served and, where torch is installed, the weights too."""
-    from importlib.util import find_spec
-
-    from vitfit.workflows.opening import open_backend
-
-    sessions = [open_backend(bundle, device="cpu")]
-    if bundle.graph and find_spec("torch"):
-        from vitfit.models.loading import load_model
-
-        sessions.append(open_backend(load_model(bundle), device="cpu"))
+    runtimes = [each for each in RUNTIMES if each.file in bundle.manifest.checksums]
+    if len(runtimes) > 1 and not find_spec("torch"):
+        runtimes.remove(PYTORCH)
+    sessions = (each.open(bundle.read, bundle.manifest, "cpu") for each in runtimes)
     replays = tuple(reference_output.replay(bundle, session) for session in sessions)
     for replay in replays:
         if not replay.intact:
             raise InputError(
-                f"{bundle.path} no longer gives its stored outputs with {replay.session} (off by "
+                f"{bundle.path} no longer gives its stored outputs with {replay.engine} (off by "
                 f"{replay.error:.2g}, where {replay.tolerance:.2g} is allowed): make it again "
                 "with the libraries installed here"
             )

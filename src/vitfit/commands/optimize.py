@@ -24,7 +24,8 @@ from vitfit.runtime import Device
 from vitfit.training.recipe import DEFAULT_TIME
 from vitfit.workflows.checks import check_model
 from vitfit.workflows.inherited import with_policy
-from vitfit.workflows.loaded_model import as_bundle, histories_of
+from vitfit.workflows.loaded_model import histories_of
+from vitfit.workflows.opening import as_bundle
 
 _FEWEST_IMAGES = 8
 _FEWEST_PASSES = 50
@@ -109,7 +110,8 @@ def optimize(
     from vitfit.models.devices import torch_device
     from vitfit.models.loading import load_model
     from vitfit.report.write import write_report
-    from vitfit.runtimes.onnx.export import check_exportable
+    from vitfit.runtimes.onnx.build import check_exportable
+    from vitfit.runtimes.saving import save_bundle
     from vitfit.training.distributed import Distributed
     from vitfit.training.examples import Examples
     from vitfit.training.record import having_seen
@@ -130,7 +132,7 @@ def optimize(
         )
         deadline.require(2 + _FEWEST_PASSES * each, "optimise this model")
         result = optimised(source, config, deadline, folder)
-        result.model.save(folder, result.graph)
+        save_bundle(result.model, folder, {bundle.GRAPH: result.graph})
         write_report(folder, Report(title=f"{model}, optimised", optimisation=result.optimisation))
     chosen = result.chosen
     speedup = result.optimisation.candidates[0].latency_ms / chosen.latency_ms

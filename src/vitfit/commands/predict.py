@@ -1,7 +1,7 @@
 """Classify images."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -10,10 +10,9 @@ from vitfit.errors import InputError
 from vitfit.heatmap import heat_picture
 from vitfit.images.files import find_images
 from vitfit.multimodal.folders import check_folder, indexed_folder, output_stems
-from vitfit.pipeline import run_files
 from vitfit.progress import track
-from vitfit.runtime import Device, Floats
-from vitfit.tasks.classify.decision import UNFAMILIAR, read_answer
+from vitfit.runtime import Device
+from vitfit.task import Answer
 from vitfit.workflows.opening import open_to_serve
 
 if TYPE_CHECKING:
@@ -27,21 +26,10 @@ HEATMAP_INDEX = "heatmaps.json"
 
 
 @dataclass(frozen=True)
-class Prediction:
+class Prediction(Answer):
     path: Path
-    label: str
-    index: int | None
-    """None, and the label is "unfamiliar", for a frame unlike any that the model learned from."""
-    confidence: float
-    """The probability of `label`. Where a threshold chose it, another class may be likelier."""
-    probabilities: Floats = field(repr=False, compare=False)
-    """One for each class, in the order of `Predictor.labels`."""
     heatmap: Path | None = None
     """Where `predict` wrote its heat map, if it was asked to."""
-
-    @property
-    def unfamiliar(self) -> bool:
-        return self.index is None
 
     def as_json(self) -> dict[str, object]:
         answer = {"label": self.label, "index": self.index, "confidence": self.confidence}
@@ -63,8 +51,8 @@ class Predictor:
     """A model that is loaded once and asked many times. A bundle with a graph needs no torch."""
 
     def __init__(self, model: "str | Path | Model", *, device: Device = "auto") -> None:
-        self._backend = open_to_serve(model, device=device)
-        self.contract = self._backend.contract
+        self._pipeline = open_to_serve(model, device)
+        self.contract = self._pipeline.contract
         self.labels = self.contract.labels
 
     def predict(self, paths: Images) -> list[Prediction]:
@@ -78,19 +66,15 @@ class Predictor:
         """Yield each answer as it is ready, and go on past files that cannot be read."""
         given = [paths] if isinstance(paths, str | Path) else list(paths)
         files = find_images(given) if given else []
-        for path, outputs in zip(files, run_files(self._backend, files), strict=True):
-            if isinstance(outputs, InputError):
-                yield Unreadable(path, str(outputs))
+        for path, result in zip(files, self._pipeline.stream(files), strict=True):
+            if isinstance(result, InputError):
+                yield Unreadable(path, str(result))
             else:
-                index, probabilities = read_answer(outputs, self.contract)
-                label = UNFAMILIAR if index is None else self.labels[index]
-                confidence = 0.0 if index is None else float(probabilities[index])
-                yield Prediction(path, label, index, confidence, probabilities)
+                yield Prediction(**vars(result.answered()), path=path)
 
     def heatmap(self, prediction: Prediction) -> "Image":
         """The photo, coloured where the model found the evidence for its answer."""
-        shown = prediction.probabilities.argmax() if prediction.index is None else prediction.index
-        return heat_picture(self._backend, prediction.path, int(shown))
+        return heat_picture(self._pipeline, prediction.path)
 
 
 @staging.one_run()

@@ -70,6 +70,7 @@ def pretrain(
     # Bad input has been refused by now, without the wait for torch.
     from vitfit.adaptation.resize import resize
     from vitfit.models.loading import load_model
+    from vitfit.runtimes.saving import save_bundle
     from vitfit.training.distributed import Distributed
     from vitfit.training.pretraining import adapt_to_images
     from vitfit.training.record import having_seen
@@ -98,7 +99,7 @@ def pretrain(
         def write() -> None:
             attachments = having_seen(result.model, found.fingerprints)
             with bundle.staged_bundle(output, overwrite=overwrite) as folder:
-                replace(result.model, attachments=attachments).save(folder)
+                save_bundle(replace(result.model, attachments=attachments), folder)
                 if result.reconstructions:
                     result.reconstructions.save(folder / bundle.RECONSTRUCTIONS)
 

@@ -17,7 +17,8 @@ from vitfit.runtime import Device
 from vitfit.training.recipe import DEFAULT_TIME, Augment, Head, Recipe, Unfreeze
 from vitfit.workflows.checks import check_model
 from vitfit.workflows.inherited import inherited_policy, under_policy, with_policy
-from vitfit.workflows.loaded_model import as_bundle, histories_of
+from vitfit.workflows.loaded_model import histories_of
+from vitfit.workflows.opening import as_bundle
 
 _WRITING_SECONDS = 5
 
@@ -95,6 +96,7 @@ def train(
     # Bad input has been refused by now, without the wait for torch.
     from vitfit.models.loading import load_model
     from vitfit.report.write import write_report
+    from vitfit.runtimes.saving import save_bundle
     from vitfit.training.run_state import model_digest
     from vitfit.workflows.experiment import open_experiment
 
@@ -128,7 +130,7 @@ def train(
 
         def write() -> None:
             with bundle.staged_bundle(output, overwrite=overwrite) as folder:
-                with_policy(trained.model, policy).save(folder)
+                save_bundle(with_policy(trained.model, policy), folder)
                 write_report(folder, report)
 
         experiment.run_state.distributed.lead(write)

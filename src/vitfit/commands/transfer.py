@@ -18,7 +18,7 @@ from vitfit.runtime import Device
 from vitfit.workflows.checks import check_model
 from vitfit.workflows.described import Names, Numbers, class_names, description_of
 from vitfit.workflows.inherited import with_policy
-from vitfit.workflows.loaded_model import as_bundle
+from vitfit.workflows.opening import as_bundle
 
 if TYPE_CHECKING:
     from vitfit.adaptation.repair import Findings
@@ -83,6 +83,7 @@ def transfer(
     from vitfit.adaptation.repair import findings_of
     from vitfit.models.devices import torch_device
     from vitfit.models.loading import load_model
+    from vitfit.runtimes.saving import save_bundle
     from vitfit.training.record import having_seen
     from vitfit.workflows.transfer import adapt, advice
 
@@ -113,5 +114,5 @@ def transfer(
     if (Path(model) / bundle.GRAPH).is_file():
         notes.append("The source's serving graph does not carry over: run vitfit optimize again.")
     with bundle.staged_bundle(output, overwrite=overwrite) as folder:
-        adapted.save(folder)
+        save_bundle(adapted, folder)
     return Transfer(bundle.open_bundle(output), loaded.contract, findings, notes)

@@ -21,9 +21,10 @@ from vitfit.deadline import Deadline
 from vitfit.evaluation.latency import RUNS_FOR, time_pipelines
 from vitfit.images.preprocess import normalise
 from vitfit.models.model import Model
-from vitfit.runtimes.onnx.export import float_graph, serving_graph
+from vitfit.pipeline import Pipeline
+from vitfit.runtime import ONNX
+from vitfit.runtimes.onnx.build import export_graph
 from vitfit.runtimes.onnx.quantise import Quantiser
-from vitfit.runtimes.onnx.session import OnnxSession
 from vitfit.training.examples import Examples
 from vitfit.training.loop import Plan, run_loop
 
@@ -55,8 +56,8 @@ class CandidateBuilder:
         held_out = config.held_out
         self._paths = held_out.paths if isinstance(held_out, Dataset) else held_out
         started = time.monotonic()
-        (file := folder / "0.onnx").write_bytes(float_graph(model))
-        reference = OnnxSession(file, model.contract)
+        (file := folder / "0.onnx").write_bytes(ONNX.build(model)[ONNX.file])
+        reference = self._open(file)
         building = time.monotonic() - started
         self.attempts = [
             Attempt(CompressionConfig(), file, Loss(0, 0, 0), *self._latency(reference))
@@ -89,7 +90,7 @@ class CandidateBuilder:
         started, model = time.monotonic(), model or self.model
         if can_reduce(model):
             reduced = self._reduced(model, compression.share)
-            graph = serving_graph(reduced, reduced.forward, model.contract)
+            graph = export_graph(reduced, reduced.forward, model.contract)
         else:
             graph = self.attempts[0].file.read_bytes()
         if (tolerance := compression.tolerance) is not None:
@@ -103,9 +104,9 @@ class CandidateBuilder:
                 graph = quantiser.graph(tolerance)
                 compression = replace(compression, float_layers=spared)
         (file := self._folder / f"{len(self.attempts)}.onnx").write_bytes(graph)
-        session = OnnxSession(file, model.contract)
-        loss = self.estimator.loss(session)
-        self.attempts.append(Attempt(compression, file, loss, *self._latency(session)))
+        pipeline = self._open(file)
+        loss = self.estimator.loss(pipeline)
+        self.attempts.append(Attempt(compression, file, loss, *self._latency(pipeline)))
         self._attempt_seconds = time.monotonic() - started
         return self.attempts[-1]
 
@@ -131,15 +132,18 @@ class CandidateBuilder:
 
     def time_in_turns(self, finalists: Sequence[int]) -> None:
         """Time these attempts again, since each was first timed alone, at a moment of its own."""
-        sessions = [OnnxSession(self.attempts[i].file, self.model.contract) for i in finalists]
-        timings = time_pipelines(sessions, self._paths, runs=60, seconds=self._timing_seconds)
+        pipelines = [self._open(self.attempts[i].file) for i in finalists]
+        timings = time_pipelines(pipelines, self._paths, runs=60, seconds=self._timing_seconds)
         for index, timing in zip(finalists, timings, strict=True):
             self.attempts[index] = replace(self.attempts[index], latency_ms=timing.p50_ms or 0.0)
 
-    def _latency(self, session: OnnxSession) -> tuple[float, float]:
+    def _open(self, file: Path) -> Pipeline:
+        return Pipeline(ONNX.open(lambda _: file.read_bytes(), self.model.manifest))
+
+    def _latency(self, pipeline: Pipeline) -> tuple[float, float]:
         """p50 and p95. With too few runs for that, a tenth over the median stands in."""
         runs, seconds = (20, 0.5) if self.config.max_latency_ms is None else (RUNS_FOR[95], 3.0)
-        (timing,) = time_pipelines([session], self._paths, runs=runs, seconds=seconds)
+        (timing,) = time_pipelines([pipeline], self._paths, runs=runs, seconds=seconds)
         assert timing.p50_ms is not None, "every timing has runs enough for a median"
         return timing.p50_ms, timing.p95_ms or 1.1 * timing.p50_ms
 

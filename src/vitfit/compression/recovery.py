@@ -45,7 +45,8 @@ class RecoveryObjective(Objective):
         inputs = torch.stack(views).to(self.device)
         with torch.no_grad():
             taught_logits, taught_embedding = self.teacher(inputs)
-        logits, embedding, _ = self.student(inputs)
+        outputs = self.student(inputs)
+        logits, embedding = outputs["logits"], outputs["embedding"]
         beliefs = taught_logits.softmax(dim=1)
         answers = functional.kl_div(logits.float().log_softmax(1), beliefs, reduction="batchmean")
         # The divergence is blind to most of what a confident teacher knows; squared errors are not.

@@ -68,7 +68,7 @@ class Reduced(nn.Module):
         self.register_buffer("order", order, persistent=False)
         self.register_buffer("homes", order.argsort(), persistent=False)
 
-    def forward(self, batch: Tensor) -> tuple[Tensor | None, Tensor, Tensor | None]:
+    def forward(self, batch: Tensor) -> dict[str, Tensor]:
         """As `Model.read`."""
         encoder, prefix = self.model.encoder, self.prefix
         tokens = encoder.norm_pre(encoder._pos_embed(self._embed(batch)))

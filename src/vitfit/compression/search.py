@@ -14,6 +14,7 @@ from vitfit.compression.config import DEFAULT_DROP, CompressionConfig, SearchCon
 from vitfit.compression.reduced import can_reduce, merging_blocks
 from vitfit.deadline import Deadline
 from vitfit.models.model import Model
+from vitfit.models.surgery import shortened
 from vitfit.progress import task
 
 SHARES = (1.0, 0.86, 0.78, 0.71, 0.65, 0.6, 0.55, 0.5, 0.42, 0.33, 0.25)
@@ -123,7 +124,7 @@ class _Search:
         few_classes = len(self.model.contract.labels) <= _FEW_CLASSES
         if few_classes and blocks < self.model.depth and self.builder.has_time(6):
             compression = replace(self._design(passed), blocks=blocks)
-            self.builder.recovered(compression, student.shortened(blocks), 1)
+            self.builder.recovered(compression, shortened(student, blocks), 1)
 
     def _design(self, rung: int) -> CompressionConfig:
         return CompressionConfig(SHARES[rung], self.tolerance)

@@ -11,18 +11,14 @@ import numpy as np
 import onnx
 from onnx import helper
 
-from vitfit.data.dataset import Dataset
-from vitfit.evaluation.metrics import class_weights
-from vitfit.evaluation.scores import UNKNOWN, match_classes
-from vitfit.familiarity import FAMILIARITY, Familiarity, describe
-from vitfit.images.preprocess import Pixels, load_pixels, normalise
-from vitfit.images.stream import read_all
+from vitfit.data.dataset import UNKNOWN, Dataset
+from vitfit.familiarity import Familiarity, describe
 from vitfit.models.model import Model
-from vitfit.runtime import Floats
+from vitfit.pipeline import Pipeline
+from vitfit.progress import track
+from vitfit.runtime import ONNX, PYTORCH, Floats
 from vitfit.runtimes.onnx.int8 import constant
-from vitfit.runtimes.onnx.session import GRAPH_FAMILIARITY, OnnxSession
-from vitfit.tasks.classify.calibration import Calibration, matched, with_thresholds
-from vitfit.tasks.classify.decision import decide, softmax
+from vitfit.task import Calibration, task_of
 from vitfit.training.examples import balanced_sample
 
 Images = Dataset | Sequence[Path]
@@ -48,33 +44,33 @@ def calibrated(
     min_recall: Mapping[str, float],
 ) -> tuple[Model, bytes]:
     """`graph` with the confidence of the float `reference`, and the model that goes with it."""
-    contract = model.contract
+    contract, task = model.contract, task_of(model.contract)
     logits, embeddings, descriptions = _read(graph, model, held_out)
     expected = _read(reference, model, held_out)[0] if reference else logits
     labelled = isinstance(held_out, Dataset)
     if isinstance(held_out, Dataset):
-        truth = match_classes(held_out, contract.labels)
+        truth = task.scoring.targets(held_out, contract.labels)
     else:
-        truth = decide(softmax(expected), contract)
+        truth = task.decision.decide(expected, contract)
     known = truth != UNKNOWN
     if reference:
-        calibration = matched(logits[known], expected[known], class_weights(truth[known]))
+        calibration = task.calibration.match(logits[known], expected[known], truth[known])
         graph, logits = _with_calibration(graph, calibration), calibration.applied(logits)
-    fitted = with_thresholds(contract, softmax(logits[known]), truth[known], min_recall)
+    fitted = task.calibration.with_thresholds(contract, logits[known], truth[known], min_recall)
     if not labelled:  # The reference's answers leave out what it misses, so they may not raise one.
         lowest = {name: min(x, fitted.thresholds[name]) for name, x in contract.thresholds.items()}
         fitted = contract.changed(thresholds=lowest)
 
     attachments = dict(model.attachments)
-    if FAMILIARITY in attachments and reference is None:
-        attachments[GRAPH_FAMILIARITY] = attachments[FAMILIARITY]
-    elif FAMILIARITY in attachments:
+    if PYTORCH.familiarity_file in attachments and reference is None:
+        attachments[ONNX.familiarity_file] = attachments[PYTORCH.familiarity_file]
+    elif PYTORCH.familiarity_file in attachments:
         if isinstance(learn_from, Dataset):
             few: Images = learn_from.subset(balanced_sample(learn_from.labels, _FAMILIAR))
         else:
             few = learn_from[:_FAMILIAR]
         _, more_embeddings, more_descriptions = _read(graph, model, few)
-        attachments[GRAPH_FAMILIARITY] = Familiarity.fit(
+        attachments[ONNX.familiarity_file] = Familiarity.fit(
             np.concatenate([embeddings, more_embeddings]),
             np.concatenate([descriptions, more_descriptions]),
             [*_groups(held_out), *_groups(few)],
@@ -88,16 +84,16 @@ def _groups(images: Images) -> Sequence[str]:
 
 def _read(graph: bytes, model: Model, images: Images) -> tuple[Floats, Floats, Floats]:
     """Each image's logits, embedding and description."""
-    session = OnnxSession(graph, model.contract, threads=1)
-
-    def read(path: Path) -> tuple[Floats, Floats, Floats]:
-        pixels: Pixels = load_pixels(path, model.contract)
-        outputs = session.run(normalise(pixels[None], model.contract))
-        assert outputs.logits is not None, "only a classifier is calibrated"
-        return outputs.logits[0], outputs.embedding[0], describe(pixels)
-
+    pipeline = Pipeline(ONNX.open(lambda _: graph, model.manifest))
     paths = images.paths if isinstance(images, Dataset) else images
-    rows = read_all(read, paths, "Calibrating the serving file")
+    rows = [
+        (
+            result.outputs["logits"][0],
+            result.outputs["embedding"][0],
+            describe(result.views.pixels[0]),
+        )
+        for result in track(pipeline.read_all(paths), "Calibrating the serving file", len(paths))
+    ]
     logits, embeddings, descriptions = map(np.stack, zip(*rows, strict=True))
     return logits, embeddings, descriptions
 

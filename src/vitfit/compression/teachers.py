@@ -42,7 +42,7 @@ class TeacherEnsemble(nn.Module):
             size, shown = model.contract.size, batch
             if size != tuple(batch.shape[2:]):
                 shown = functional.interpolate(batch, size, mode="bicubic", antialias=True)
-            answer, embedding, _ = model.read(shown)
-            assert answer is not None, "only a model with a head has an opinion"
-            logits, embeddings = logits + answer.float(), embeddings + embedding.float()
+            outputs = model.read(shown)
+            logits = logits + outputs["logits"].float()
+            embeddings = embeddings + outputs["embedding"].float()
         return logits / len(self.models), embeddings / len(self.models)

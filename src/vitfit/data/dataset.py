@@ -5,7 +5,11 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
+from textwrap import shorten
 from typing import Self, overload
+
+import numpy as np
+from numpy.typing import NDArray
 
 from vitfit.data.groups import group_images
 from vitfit.data.layouts import Part, read_parts
@@ -13,6 +17,10 @@ from vitfit.data.split_record import SplitRecord
 from vitfit.data.tables import Table, column_name
 from vitfit.errors import InputError
 from vitfit.progress import log
+
+UNKNOWN = -1
+"""In place of the index of a class that a model lacks."""
+IMAGENET_CLASSES = 1000
 
 
 @dataclass(frozen=True)
@@ -113,6 +121,25 @@ def same_but_for_case(labels: Iterable[str], classes: Iterable[str]) -> dict[str
         for label, names in found
         if label in names or len(names) == 1
     }
+
+
+def match_classes(dataset: Dataset, labels: Sequence[str]) -> NDArray[np.intp]:
+    """Each image's class as an index into a model's `labels`, matched by name in any case.
+
+    ImageNet's classes go by their indices too. For a smaller head that would be a guess.
+    """
+    positions = {label: index for index, label in enumerate(labels)}
+    names = same_but_for_case(dataset.classes, labels)
+    indices = {label: positions[name] for label, name in names.items()}
+    if len(labels) >= IMAGENET_CLASSES and indices.keys().isdisjoint(dataset.classes):
+        indices = {str(index): index for index in range(len(labels))}
+    if indices.keys().isdisjoint(dataset.classes):
+        raise InputError(
+            f"no class in {dataset.source} ({shorten(', '.join(dataset.classes), 60)}) is one of "
+            f"the model's ({shorten(', '.join(labels), 60)}): use the model's names, or train it "
+            "on these classes"
+        )
+    return np.array([indices.get(label, UNKNOWN) for label in dataset.labels], np.intp)
 
 
 def check_one_label_each(datasets: Sequence[Dataset], digests: Sequence[Iterable[int]]) -> None:

@@ -12,10 +12,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from vitfit.contract import Record
+from vitfit.data.dataset import UNKNOWN
 from vitfit.evaluation.appearance import NOTICEABLE
 from vitfit.evaluation.intervals import Codes, Estimate, Sample, codes
 from vitfit.evaluation.novelty import excess_p_value, novelty
-from vitfit.evaluation.scores import UNKNOWN
 from vitfit.evaluation.shifts import arrangements, likely_objects, shift_p_values
 from vitfit.runtime import Floats
 

@@ -10,11 +10,8 @@ from numpy.typing import NDArray
 from scipy import special
 
 from vitfit.contract import Record
-from vitfit.images.preprocess import decode, frame, normalise
-from vitfit.pipeline import checked
+from vitfit.pipeline import Pipeline
 from vitfit.progress import task
-from vitfit.runtime import Session
-from vitfit.tasks.classify.decision import decide, softmax
 
 WARM_UP_RUNS = 3
 RUNS_FOR = {50: 5, 95: 60, 99: 200}
@@ -42,7 +39,7 @@ class Timing(Record):
 
 
 def time_pipelines(
-    sessions: Sequence[Session],
+    pipelines: Sequence[Pipeline],
     paths: Sequence[Path],
     *,
     batch: int = 1,
@@ -50,7 +47,7 @@ def time_pipelines(
     seconds: float = math.inf,
     fewest_runs: int = RUNS_FOR[50],
 ) -> list[Timing]:
-    """Time each back end on the same files, `runs` times.
+    """Time each pipeline on the same files, `runs` times.
 
     Stops sooner once `seconds` have passed in all, but never before `fewest_runs`.
     """
@@ -63,35 +60,24 @@ def time_pipelines(
             if run >= fewest_runs and time.monotonic() > deadline:
                 break
             files = [paths[order[(run * batch + at) % len(paths)]] for at in range(batch)]
-            stages = np.empty((len(sessions), 3))
+            stages = np.empty((len(pipelines), 3))
             # Whoever goes first reads the files cold, so the order turns.
-            for turn in np.roll(np.arange(len(sessions)), run).tolist():
-                stages[turn] = timed_run(sessions[turn], files)
+            for turn in np.roll(np.arange(len(pipelines)), run).tolist():
+                stages[turn] = timed_run(pipelines[turn], files)
             rounds.append(stages)
             update(max(run + 1, 0))
     stages_ms = 1000 * np.stack(rounds, axis=1)
-    return [_summary(*each, batch) for each in zip(sessions, stages_ms, strict=True)]
+    return [_summary(*each, batch) for each in zip(pipelines, stages_ms, strict=True)]
 
 
-def timed_run(session: Session, files: Sequence[Path]) -> tuple[float, float, float]:
+def timed_run(pipeline: Pipeline, files: Sequence[Path]) -> NDArray[np.float64]:
     """Answer one batch. Returns the seconds spent decoding, resizing and in the model."""
-    contract, decoding, framed = session.contract, 0.0, []
-    start = time.perf_counter()
-    for file in files:
-        opened = time.perf_counter()
-        decoded = decode(file, contract)
-        decoding += time.perf_counter() - opened
-        framed.append(frame(decoded, contract))
-    pixels = np.stack(framed)
-    inputs = normalise(pixels, contract)
-    ready = time.perf_counter()
-    logits = checked(session, pixels, session.run(inputs)).logits
-    if logits is not None:
-        decide(softmax(logits), contract)
-    return decoding, ready - start - decoding, time.perf_counter() - ready
+    results = pipeline.run([pipeline.prepare(file) for file in files])
+    seconds: NDArray[np.float64] = np.sum([result.seconds for result in results], axis=0)
+    return seconds
 
 
-def _summary(session: Session, stages_ms: NDArray[np.float64], batch: int) -> Timing:
+def _summary(pipeline: Pipeline, stages_ms: NDArray[np.float64], batch: int) -> Timing:
     timed = stages_ms[WARM_UP_RUNS:]
     totals = np.sort(timed.sum(axis=1))
     percentiles = {
@@ -100,7 +86,7 @@ def _summary(session: Session, stages_ms: NDArray[np.float64], batch: int) -> Ti
     }
     decode_ms, resize_ms, model_ms = np.median(timed, axis=0)
     return Timing(
-        engine=session.name,
+        engine=pipeline.session.engine,
         batch=batch,
         runs=len(totals),
         first_run_ms=stages_ms[0].sum(),

@@ -11,15 +11,15 @@ import psutil
 
 from vitfit.errors import InputError
 from vitfit.evaluation.latency import timed_run
-from vitfit.runtime import Session
+from vitfit.pipeline import Pipeline
 
 _RUNS = 3
 
 
-def peak_memory(open_backend: Callable[[], Session], files: Sequence[Path], batch: int = 1) -> int:
+def peak_memory(opener: Callable[[], Pipeline], files: Sequence[Path], batch: int = 1) -> int:
     """The most bytes that a process held while it loaded a model and answered a few batches.
 
-    `open_backend` must pickle. Batches are taken from the start of `files`.
+    `opener` must pickle. Batches are taken from the start of `files`.
     """
     batches = [
         [files[(run * batch + at) % len(files)] for at in range(batch)] for run in range(_RUNS)
@@ -27,7 +27,7 @@ def peak_memory(open_backend: Callable[[], Session], files: Sequence[Path], batc
     # multiprocessing would run the caller's script again, and count whatever that imports.
     child = subprocess.run(
         [sys.executable, "-P", "-m", __name__],
-        input=pickle.dumps((open_backend, batches)),
+        input=pickle.dumps((opener, batches)),
         capture_output=True,
     )
     if child.returncode:
@@ -52,10 +52,10 @@ def own_peak_memory() -> int:
 
 
 def _answer_and_print_peak() -> None:
-    open_backend, batches = pickle.load(sys.stdin.buffer)
-    session = open_backend()
+    opener, batches = pickle.load(sys.stdin.buffer)
+    pipeline = opener()
     for files in batches:
-        timed_run(session, files)
+        timed_run(pipeline, files)
     print(own_peak_memory())
 
 

@@ -6,11 +6,8 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from itertools import chain, islice
 from typing import TypeVar
 
-from vitfit.contract import Contract
 from vitfit.cores import usable_cores
 from vitfit.errors import InputError
-from vitfit.images.headers import Source
-from vitfit.images.preprocess import Pixels, load_pixels
 from vitfit.progress import track
 
 S = TypeVar("S")
@@ -18,11 +15,6 @@ T = TypeVar("T")
 
 _MAX_THREADS = 8
 _AHEAD_A_THREAD = 4
-
-
-def stream_pixels(paths: Iterable[Source], contract: Contract) -> Iterator[Pixels | InputError]:
-    """Each file's pixels, or why it has none."""
-    return read_ahead(lambda path: load_pixels(path, contract), paths)
 
 
 def read_all(read: Callable[[S], T], paths: Sequence[S], description: str) -> Iterator[T]:

@@ -11,7 +11,7 @@ import safetensors.torch
 from pydantic import ValidationError
 
 from vitfit import bundle
-from vitfit.bundle import Bundle, Fate, Step
+from vitfit.bundle import Bundle, Fate, Manifest, Step
 from vitfit.contract import Contract
 from vitfit.errors import InputError
 from vitfit.geometry import Size, grid_of
@@ -37,11 +37,11 @@ from vitfit.models.transformers_format.keys import MAE_DECODER
 from vitfit.models.transformers_format.processor import PROCESSOR_FILE
 from vitfit.models.transformers_format.reading import read_transformers, vision_config
 from vitfit.progress import log
-from vitfit.runtimes import reference_output
-from vitfit.runtimes.onnx.session import GRAPH_FAMILIARITY
+from vitfit.runtime import PYTORCH, RUNTIMES, ReadFile
 
-_OF_THE_GRAPH = (bundle.GRAPH, reference_output.GRAPH, GRAPH_FAMILIARITY)
-_REWRITTEN = (bundle.WEIGHTS, bundle.CONFIG, reference_output.WEIGHTS, *_OF_THE_GRAPH)
+_REWRITTEN = {bundle.CONFIG} | {
+    name for each in RUNTIMES for name in (each.file, each.reference_file, each.familiarity_file)
+} - {PYTORCH.familiarity_file}
 
 
 def load_model(model: str | Path | Bundle | Model, description: Description | None = None) -> Model:
@@ -192,17 +192,22 @@ def _faults_of(source: str) -> Iterator[None]:
         raise InputError(f"the config of {source} cannot be understood ({error!r})") from error
 
 
-def _from_bundle(source: Bundle) -> Model:
-    manifest = source.manifest
-    architecture = architecture_in(json.loads(source.read(bundle.CONFIG)))
-    tensors = safetensors.torch.load(source.read(bundle.WEIGHTS))
+def model_in_files(read: ReadFile, manifest: Manifest, name: str) -> Model:
+    """The model in a bundle's weights and config, without its attachments."""
+    architecture = architecture_in(json.loads(read(bundle.CONFIG)))
+    tensors = safetensors.torch.load(read(bundle.WEIGHTS))
     return Model(
-        assemble(architecture, tensors, manifest.head, str(source.path)),
+        assemble(architecture, tensors, manifest.head, name),
         architecture,
         manifest.contract,
         manifest.head,
         manifest.head_trained,
         manifest.history,
-        {name: source.read(name) for name in manifest.checksums if name not in _REWRITTEN},
-        narrow_types(tensors),
+        stored_as=narrow_types(tensors),
     )
+
+
+def _from_bundle(source: Bundle) -> Model:
+    kept = [name for name in source.manifest.checksums if name not in _REWRITTEN]
+    model = model_in_files(source.read, source.manifest, str(source.path))
+    return replace(model, attachments={name: source.read(name) for name in kept})

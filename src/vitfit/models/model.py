@@ -4,31 +4,22 @@ import hashlib
 from collections.abc import Mapping, Sequence
 from copy import deepcopy
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 from typing import Any, overload
 
-import safetensors.torch
 import torch
 from pydantic import JsonValue
 from torch import Tensor, nn
 
-from vitfit import bundle
-from vitfit.bundle import Bundle, Fate, HeadKind, Manifest, Step
+from vitfit.bundle import Fate, HeadKind, Manifest, Step
 from vitfit.contract import Contract, SampleRange
 from vitfit.errors import InputError
-from vitfit.familiarity import FAMILIARITY
 from vitfit.images.scale import scale_to_use
-from vitfit.models import surgery
 from vitfit.models.architecture import Architecture, Tensors
 from vitfit.models.assembly import assemble, flat_tensors, structure_of
 from vitfit.models.families import Encoder, family_of, patch_map
 from vitfit.models.heads import PatchClassifier
 from vitfit.models.position_embedding import PositionEmbedding
-from vitfit.models.timm_format import timm_config
-from vitfit.runtimes import reference_output
-from vitfit.runtimes.onnx.session import OnnxSession
-from vitfit.runtimes.pytorch.session import TorchSession
-from vitfit.runtimes.reference_output import Reading
+from vitfit.runtime import PYTORCH
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -103,28 +94,28 @@ class Model:
         )
         return [maps[ordered.index(layer % self.depth)] for layer in layers]
 
-    def read(self, batch: Tensor) -> tuple[Tensor | None, Tensor, Tensor | None]:
-        """Logits, embedding and heat map (B x classes x rows x columns), from one pass."""
+    def read(self, batch: Tensor) -> dict[str, Tensor]:
+        """Whichever the model has of `logits`, `embedding` and `heatmap`, from one pass."""
         return self.conclude(self.encoder.forward_features(batch))
 
-    def conclude(self, output: Tensor) -> tuple[Tensor | None, Tensor, Tensor | None]:
+    def conclude(self, output: Tensor) -> dict[str, Tensor]:
         """The rest of `read`, given what the encoder's `forward_features` returned."""
         encoder = self.encoder
         if isinstance(self.module, PatchClassifier):
             patches = patch_map(encoder, output)
             logits, evidence = self.module.patch_head(patches.flatten(1, 2))
             heatmap = evidence.transpose(1, 2).unflatten(2, patches.shape[1:3])
-            return logits, patches.mean(dim=(1, 2)), heatmap
+            return {"logits": logits, "embedding": patches.mean(dim=(1, 2)), "heatmap": heatmap}
         if self.head == "none":
-            return None, encoder.forward_head(output), None
+            return {"embedding": encoder.forward_head(output)}
         embedding = encoder.forward_head(output, pre_logits=True)
         classifier = encoder.get_classifier()
         if not isinstance(classifier, nn.Linear):
-            return encoder.forward_head(output), embedding, None
-        if not family_of(encoder).averages(encoder):
-            return classifier(embedding), embedding, None
-        heatmap = classifier(patch_map(encoder, output)).permute(0, 3, 1, 2)
-        return classifier(embedding), embedding, heatmap
+            return {"logits": encoder.forward_head(output), "embedding": embedding}
+        outputs = {"logits": classifier(embedding), "embedding": embedding}
+        if family_of(encoder).averages(encoder):
+            outputs["heatmap"] = classifier(patch_map(encoder, output)).permute(0, 3, 1, 2)
+        return outputs
 
     def tensors(self) -> Tensors:
         """The weights under the names that a bundle gives them. These are not copies."""
@@ -173,10 +164,10 @@ class Model:
         A tensor without a fate was copied. The contract's grid and tokens follow the architecture.
         """
         # What was familiar is a region of the old embedding, which says nothing of the new one.
-        kept = {name: each for name, each in self.attachments.items() if name != FAMILIARITY}
-        plan = replace(self, **{"attachments": kept, **changed_fields})
+        plan = replace(self, **changed_fields)
+        kept = {n: each for n, each in plan.attachments.items() if n != PYTORCH.familiarity_file}
         module = assemble(plan.architecture, tensors, plan.head, "the new model")
-        model = replace(plan, module=module)
+        model = replace(plan, module=module, attachments=kept)
         model = replace(model, contract=plan.contract.changed(**structure_of(model.encoder)))
         every: dict[str, Fate] = dict.fromkeys(self.tensors(), "dropped")
         every.update({name: fates.get(name, "copied") for name in tensors})
@@ -192,10 +183,6 @@ class Model:
         )
         return replace(model, history=(*self.history, step))
 
-    def with_head(self, kind: HeadKind, labels: Sequence[str] = ()) -> "Model":
-        """The encoder under a new, untrained head, or under none."""
-        return surgery.with_head(self, kind, labels)
-
     def on_scale(self, sample_range: SampleRange | None) -> "Model":
         """The model reading deep images on that scale.
 
@@ -204,32 +191,3 @@ class Model:
         scale = scale_to_use(self.contract.sample_range, sample_range)
         contract = self.contract.changed(sample_range=scale)
         return replace(self, contract=contract).copy()
-
-    def shortened(self, blocks: int) -> "Model":
-        """The first `blocks` blocks; the whole model, unless it `can_shorten`."""
-        return surgery.shortened(self, blocks)
-
-    def with_distillation_token(self) -> "Model":
-        """A distilled DeiT whose second token and head start as copies of the first."""
-        return surgery.with_distillation_token(self)
-
-    def reading(self) -> Reading:
-        """What the model makes of the fixed image."""
-        return Reading.of(TorchSession(self, "cpu"))
-
-    def save(self, folder: Path, graph: bytes | None = None) -> Bundle:
-        """Write a bundle into a staged folder."""
-        reading = self.reading()
-        files = {
-            **self.attachments,
-            bundle.WEIGHTS: safetensors.torch.save(self.stored_tensors()),
-            bundle.CONFIG: timm_config(self.architecture, self.contract, self.head),
-            reference_output.WEIGHTS: reading.encoded(),
-        }
-        if graph:
-            files[bundle.GRAPH] = graph
-            session = OnnxSession(graph, self.contract)
-            files[reference_output.GRAPH] = reference_output.graph_record(
-                session, reading
-            ).encoded()
-        return bundle.write_bundle(folder, self.manifest, files)

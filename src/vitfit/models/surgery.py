@@ -2,29 +2,28 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 from timm.layers import Mlp
 from timm.models.vision_transformer import Block
-from torch import nn
+from torch import Tensor, nn
 
 from vitfit.bundle import Fate, HeadKind
 from vitfit.errors import InputError
 from vitfit.models.architecture import Architecture, mlp_ratio
 from vitfit.models.assembly import PATCH_HEAD, TEMPERATURE
 from vitfit.models.families import Encoder, activation_of, classifier_names, family_of
-
-if TYPE_CHECKING:
-    from vitfit.models.model import Model
+from vitfit.models.model import Model
 
 
-def head_names(model: "Model") -> list[str]:
+def head_names(model: Model) -> list[str]:
     """The layers that have a row for each class."""
     return [PATCH_HEAD] if model.head == "patch" else classifier_names(model.encoder)
 
 
-def with_head(model: "Model", kind: HeadKind, labels: Sequence[str]) -> "Model":
+def with_head(model: Model, kind: HeadKind, labels: Sequence[str] = ()) -> Model:
+    """The encoder under a new, untrained head, or under none."""
     labels = () if kind == "none" else tuple(labels)
     if repeated := [label for label, count in Counter(labels).items() if count > 1]:
         raise InputError(f"class {repeated[0]!r} is named twice: give each class once")
@@ -71,7 +70,20 @@ def with_head(model: "Model", kind: HeadKind, labels: Sequence[str]) -> "Model":
     )
 
 
-def shortened(model: "Model", blocks: int) -> "Model":
+def fold_calibration(model: Model, temperature: float, shifts: Tensor) -> None:
+    """Change the head in place, so that calibration costs nothing at run time."""
+    tensors = model.tensors()
+    if model.head == "patch":
+        tensors[TEMPERATURE].mul_(temperature)
+        tensors[f"{PATCH_HEAD}.bias"].add_(shifts * tensors[TEMPERATURE])
+        return
+    for name in head_names(model):
+        tensors[f"{name}.weight"] /= temperature
+        tensors[f"{name}.bias"].div_(temperature).add_(shifts)
+
+
+def shortened(model: Model, blocks: int) -> Model:
+    """The first `blocks` blocks; the whole model, unless it `can_shorten`."""
     if blocks < 1:
         raise InputError(f"cannot keep {blocks} blocks: keep at least one")
     if blocks >= model.depth or not model.can_shorten:
@@ -90,7 +102,8 @@ def shortened(model: "Model", blocks: int) -> "Model":
     )
 
 
-def with_distillation_token(model: "Model") -> "Model":
+def with_distillation_token(model: Model) -> Model:
+    """A distilled DeiT whose second token and head start as copies of the first."""
     prefix, encoder = model.contract.prefix, model.encoder
     if prefix.distillation_tokens:
         return model.copy()

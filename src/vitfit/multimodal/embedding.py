@@ -69,7 +69,7 @@ class Embedder:
         """B x H x W x C -> B x N x D."""
         batch = torch.from_numpy(normalise(pixels, self._model.contract)).to(self._team.device)
         if self._kind == "class":
-            return self._model.read(batch)[1][:, None].cpu().numpy()
+            return self._model.read(batch)["embedding"][:, None].cpu().numpy()
         return pool_patches(self._model.features(batch), self._tiling.pool).cpu().numpy()
 
 

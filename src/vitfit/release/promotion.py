@@ -15,7 +15,8 @@ from vitfit.release.registry import (
     live_release,
     roll_back,
 )
-from vitfit.release.verdicts import default_file, own_verdicts, remembered_policy
+from vitfit.release.verdicts import own_verdicts, remembered_policy
+from vitfit.runtime import runtime_for
 
 __all__ = ["list", "promote", "rollback"]
 
@@ -72,7 +73,7 @@ def list(*, registry: str | Path = DEFAULT_REGISTRY) -> builtins.list[Release]:
 
 def _objection(bundle: Bundle, live: Release | None) -> str | None:
     """The latest verdicts on the served file decide, so an old pass cannot outvote a failure."""
-    file = default_file(bundle)
+    file = runtime_for(bundle).file
     verdicts = own_verdicts(bundle, file)
     if not verdicts:
         return f"has no verdict on {file}, the file that is served"

@@ -13,6 +13,7 @@ from vitfit.evaluation.latency import Timing
 from vitfit.release.policy import Policy
 from vitfit.release.verdicts import Bound, Outcome, Rule, RuleOutcome
 from vitfit.runtimes.reference_output import Replay
+from vitfit.task import Task
 
 UNSETTLED: Outcome = "not enough evidence"
 UNJUDGED: RuleOutcome = "unjudged"
@@ -94,8 +95,8 @@ def missing_slices_rule(columns: Sequence[str]) -> Rule:
     return Rule(name="slice columns", outcome=UNJUDGED, detail=detail)
 
 
-def chance_rule(evaluation: Evaluation) -> Rule:
-    score, chance = evaluation.balanced_accuracy, 100 / max(len(evaluation.classes), 2)
+def chance_rule(evaluation: Evaluation, task: Task) -> Rule:
+    score, chance = evaluation.balanced_accuracy, task.scoring.chance(len(evaluation.classes))
     found = f"Balanced accuracy is {score.value:.1f}, where guessing scores {chance:.1f}"
     outcome: Outcome
     if score.too_small:

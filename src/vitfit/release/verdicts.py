@@ -6,11 +6,12 @@ from typing import Literal
 
 from pydantic import Field, ValidationError
 
-from vitfit.bundle import GRAPH, VERDICTS, WEIGHTS, Bundle
+from vitfit.bundle import VERDICTS, Bundle
 from vitfit.contract import Record
 from vitfit.errors import InputError
 from vitfit.evaluation.hardware import Hardware
 from vitfit.release.policy import POLICY, Policy
+from vitfit.runtime import runtime_for
 from vitfit.staging import staged
 
 Outcome = Literal["pass", "fail", "not enough evidence"]
@@ -129,17 +130,13 @@ def read_verdicts(bundle: Bundle) -> list[Verdict]:
     return sorted(verdicts, key=lambda verdict: verdict.at)
 
 
-def default_file(bundle: Bundle) -> str:
-    return GRAPH if bundle.graph else WEIGHTS
-
-
 def own_verdicts(bundle: Bundle, file: str | None = None) -> list[Verdict]:
     """The verdicts on exactly these bytes, oldest first. With `file`, those that scored it."""
     return [
         verdict
         for verdict in read_verdicts(bundle)
         if verdict.candidate_digest == bundle.digest
-        and file in (None, verdict.serving_file or default_file(bundle))
+        and file in (None, verdict.serving_file or runtime_for(bundle).file)
     ]
 
 

@@ -11,9 +11,9 @@ from vitfit.data.dataset import Dataset
 from vitfit.data.defects import Defect
 from vitfit.evaluation.scores import Scores
 from vitfit.heatmap import heat_picture
+from vitfit.pipeline import Pipeline
 from vitfit.report.pictures import picture, thumbnail
 from vitfit.report.records import Gallery, Picture
-from vitfit.runtime import Session
 
 _SHOWN = 6
 _HEAT_MAPS = 4
@@ -24,11 +24,11 @@ _HEAT_SECONDS = 3
 def galleries(
     dataset: Dataset,
     defects: Sequence[Defect | None],
-    session: Session,
+    pipeline: Pipeline,
     new: Scores,
     old: Scores | None,
 ) -> tuple[Gallery, ...]:
-    """`backend` is the model that gave `new`. A gallery with nothing to show is left out."""
+    """`pipeline` is the model that gave `new`. A gallery with nothing to show is left out."""
 
     def card(index: int) -> Picture:
         path = dataset.paths[index]
@@ -36,7 +36,7 @@ def galleries(
 
     def heat(index: int) -> Picture:
         path = dataset.paths[index]
-        image = heat_picture(session, path, int(new.predicted[index]), _HEAT_SIDE)
+        image = heat_picture(pipeline, path, longest=_HEAT_SIDE)
         return picture(image, path, *_answers(index, new, None))
 
     def gallery(title: str, what: str, among: NDArray[np.bool_], *, varied: bool = True) -> Gallery:
@@ -58,7 +58,6 @@ def galleries(
 
     marked = np.array([defect is not None for defect in defects])
     telling = new.correct & marked if (new.correct & marked).any() else new.correct
-    wrong &= new.predicted < len(new.labels)
     chosen = [*_varied(telling, new, _HEAT_MAPS - bool(wrong.any())), *_surest(wrong, new)[:1]]
     caption = (
         "Red marks the strongest evidence for the model's answer. What it never saw is dimmed."

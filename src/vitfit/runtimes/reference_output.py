@@ -14,12 +14,9 @@ from vitfit.bundle import Bundle
 from vitfit.contract import Contract, Record
 from vitfit.geometry import Size
 from vitfit.images.preprocess import normalise
-from vitfit.runtime import Floats, Session
-from vitfit.runtimes.onnx.session import OnnxSession
+from vitfit.runtime import PYTORCH, Floats, Session
 
 BEFORE = "fixed_image_before.json"
-WEIGHTS = "fixed_image.json"
-GRAPH = "fixed_image_onnx.json"
 
 FLOAT_TOLERANCE = 1e-3
 HALF_TOLERANCE = 0.15
@@ -30,7 +27,7 @@ _SHAKE = 1e-3
 """Far under one grey level, yet enough to turn as many roundings as another processor can."""
 
 
-class Reading(Record):
+class ReferenceOutput(Record):
     """What a model made of the fixed image."""
 
     size: Size
@@ -40,8 +37,8 @@ class Reading(Record):
     @classmethod
     def of(cls, session: Session, noise: Floats | float = 0.0) -> Self:
         outputs = session.run(reference_batch(session.contract) + noise)
-        logits = None if outputs.logits is None else outputs.logits[0].tolist()
-        embedding = outputs.embedding[0].tolist()
+        logits = outputs["logits"][0].tolist() if "logits" in outputs else None
+        embedding = outputs["embedding"][0].tolist()
         return cls(size=session.contract.size, embedding=embedding, logits=logits)
 
     @classmethod
@@ -55,7 +52,7 @@ class Reading(Record):
     def encoded(self) -> bytes:
         return self.model_dump_json().encode()
 
-    def error(self, other: "Reading") -> float:
+    def error(self, other: "ReferenceOutput") -> float:
         """How far `other` is from this reading, relative to this one's length."""
         pairs = ((self.embedding, other.embedding), (self.logits or (), other.logits or ()))
         if any(len(ours) != len(theirs) for ours, theirs in pairs):
@@ -66,14 +63,14 @@ class Reading(Record):
         return float(np.max(gaps))
 
 
-class GraphReading(Reading):
-    shaken: Reading | None = None
+class GraphOutput(ReferenceOutput):
+    shaken: ReferenceOutput | None = None
     """The mean of the readings under faint noise, which other processors can repeat."""
 
 
 @dataclass(frozen=True)
 class Replay:
-    session: str
+    engine: str
     error: float
     tolerance: float
     intact: bool
@@ -89,28 +86,32 @@ def reference_batch(contract: Contract) -> Floats:
     return normalise(np.abs(phase % 510 - 255).astype(np.uint8)[None], contract)
 
 
-def graph_record(session: Session, weights: Reading) -> GraphReading:
+def graph_record(session: Session, weights: ReferenceOutput) -> GraphOutput:
     """What to store of a graph. One that agrees with its `weights` makes no discrete choices."""
-    reading = Reading.of(session)
+    reading = ReferenceOutput.of(session)
     exact = weights.error(reading) <= FLOAT_TOLERANCE
-    return GraphReading(**dict(reading), shaken=None if exact else Reading.mean(_shaken(session)))
+    return GraphOutput(
+        **dict(reading), shaken=None if exact else ReferenceOutput.mean(_shaken(session))
+    )
 
 
-def stored(bundle: Bundle, name: str) -> Reading:
-    return (GraphReading if name == GRAPH else Reading).model_validate_json(bundle.read(name))
+def stored(bundle: Bundle, name: str) -> ReferenceOutput:
+    return (
+        ReferenceOutput if name in (BEFORE, PYTORCH.reference_file) else GraphOutput
+    ).model_validate_json(bundle.read(name))
 
 
 def replay(bundle: Bundle, session: Session) -> Replay:
     """Run the fixed image, and compare with what the same file gave when the bundle was made."""
-    expected = stored(bundle, GRAPH if isinstance(session, OnnxSession) else WEIGHTS)
-    error = expected.error(Reading.of(session))
-    tolerance = HALF_TOLERANCE if "float16" in session.name else FLOAT_TOLERANCE
-    if isinstance(expected, GraphReading) and error > tolerance:
+    expected = stored(bundle, session.runtime.reference_file)
+    error = expected.error(ReferenceOutput.of(session))
+    tolerance = HALF_TOLERANCE if "float16" in session.engine else FLOAT_TOLERANCE
+    if isinstance(expected, GraphOutput) and error > tolerance:
         error, tolerance = _compare_shaken(expected, session)
-    return Replay(session.name, error, tolerance, intact=error <= tolerance)
+    return Replay(session.engine, error, tolerance, intact=error <= tolerance)
 
 
-def _shaken(session: Session) -> list[Reading]:
+def _shaken(session: Session) -> list[ReferenceOutput]:
     """Readings under faint noise.
 
     int8 and token merging make discrete choices. Another processor turns one of them, and others
@@ -119,15 +120,15 @@ def _shaken(session: Session) -> list[Reading]:
     random, contract = np.random.default_rng(0), session.contract
     shape = (contract.channels, *contract.size)
     return [
-        Reading.of(session, _SHAKE * random.standard_normal(shape, np.float32))
+        ReferenceOutput.of(session, _SHAKE * random.standard_normal(shape, np.float32))
         for _ in range(_SHAKES)
     ]
 
 
-def _compare_shaken(expected: GraphReading, session: Session) -> tuple[float, float]:
+def _compare_shaken(expected: GraphOutput, session: Session) -> tuple[float, float]:
     """The error and the tolerance. Rounding averages out over the readings; a fault does not."""
     readings = _shaken(session)
-    middle = Reading.mean(readings)
+    middle = ReferenceOutput.mean(readings)
     then, runs = (expected.shaken, _SHAKES) if expected.shaken else (expected, 1)
     usual = max(map(middle.error, readings)) * math.sqrt(1 / runs + 1 / _SHAKES)
     return then.error(middle), min(max(2 * usual, FLOAT_TOLERANCE), LOOSEST_TOLERANCE)

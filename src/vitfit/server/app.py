@@ -96,7 +96,11 @@ def build_app(slot: Slot, *, token: str | None, queue: int, max_upload: int) -> 
             return _json(state)
         contract = version.alone.contract
         state.problem, state.version, state.digest = problem, version.name, version.digest
-        state.size, state.labels, state.engine = contract.size, contract.labels, version.alone.name
+        state.size, state.labels, state.engine = (
+            contract.size,
+            contract.labels,
+            version.alone.session.engine,
+        )
         return _json(state)
 
     @app.get("/metrics", response_class=Response, openapi_extra=secured)

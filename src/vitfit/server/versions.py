@@ -13,9 +13,9 @@ import numpy as np
 
 from vitfit.bundle import Bundle
 from vitfit.errors import InputError
+from vitfit.pipeline import Pipeline
 from vitfit.progress import log
 from vitfit.release.registry import Release, live_release
-from vitfit.runtime import Floats, Outputs, Reentrant, Session
 from vitfit.runtimes.reference_output import replay
 
 POLL_SECONDS = 0.2
@@ -28,41 +28,23 @@ class Version:
 
     name: int | str
     digest: str | None
-    alone: Session
+    alone: Pipeline
     """Spreads one image over all the cores."""
-    crowded: Session
+    crowded: Pipeline
     """For when there is an image for every core."""
 
 
-def prepare(name: int | str, session: Session, bundle: Bundle | None) -> Version:
+def prepare(name: int | str, pipeline: Pipeline, bundle: Bundle | None) -> Version:
     """Verify and warm a model. Any thread may run the result."""
-    if bundle and not replay(bundle, session).intact:
+    if bundle and not replay(bundle, pipeline.session).intact:
         raise InputError(
             f"{bundle.path} does not give the answers that it gave when it was made: "
             "see vitfit inspect --verify"
         )
-    alone: Session
-    if isinstance(session, Reentrant):
-        alone, crowded = session, session.single_threaded()
-    else:
-        alone = crowded = _OneAtATime(session)
-    blank = np.zeros((1, session.contract.channels, *session.contract.size), np.float32)
-    alone.run(blank)
-    crowded.run(blank)
-    return Version(name, bundle.digest if bundle else None, alone, crowded)
-
-
-class _OneAtATime:
-    def __init__(self, session: Session) -> None:
-        self.contract = session.contract
-        self.name = session.name
-        self.familiarity = session.familiarity
-        self._backend = session
-        self._lock = threading.Lock()
-
-    def run(self, batch: Floats) -> Outputs:
-        with self._lock:
-            return self._backend.run(batch)
+    crowded, contract = pipeline.single_threaded(), pipeline.contract
+    for each in (pipeline, crowded):
+        each.session.run(np.zeros((1, contract.channels, *contract.size), np.float32))
+    return Version(name, bundle.digest if bundle else None, pipeline, crowded)
 
 
 @dataclass
@@ -77,7 +59,7 @@ class Slot:
 class Follower:
     """Keeps a slot on a registry's live version."""
 
-    def __init__(self, registry: Path, open_model: Callable[[Bundle], Session]) -> None:
+    def __init__(self, registry: Path, open_model: Callable[[Bundle], Pipeline]) -> None:
         self._registry = registry
         self._open_model = open_model
         self._failed: Release | None = None

@@ -14,14 +14,10 @@ from vitfit.cores import usable_cores
 from vitfit.errors import InputError
 from vitfit.heatmap import heat_picture
 from vitfit.images.headers import UnreadableImage
-from vitfit.images.preprocess import decode, frame, normalise
-from vitfit.pipeline import checked
-from vitfit.runtime import Session
 from vitfit.server.answers import ImageAnswer
 from vitfit.server.metrics import Metrics
 from vitfit.server.uploads import Upload
 from vitfit.server.versions import Version
-from vitfit.tasks.classify.decision import UNFAMILIAR, read_answer
 
 _CLASSES_SHOWN = 5
 
@@ -84,38 +80,24 @@ class Workers:
     def _run(
         self, version: Version, upload: Upload, heatmap: bool, queued_at: float
     ) -> ImageAnswer:
-        contract = version.alone.contract
-        started_at = perf_counter()
+        self._metrics.seconds["queue"].observe(perf_counter() - queued_at)
         content = upload.file.read()
-        decoded = decode(content, contract)
-        decoded_at = perf_counter()
-        pixels = frame(decoded, contract)[None]
-        batch = normalise(pixels, contract)
-        resized_at = perf_counter()
-        session = version.crowded if self._images >= self._cores else version.alone
-        outputs = checked(session, pixels, session.run(batch))
-        seconds = self._metrics.seconds
-        seconds["model"].observe(perf_counter() - resized_at)
-        seconds["resize"].observe(resized_at - decoded_at)
-        seconds["decode"].observe(decoded_at - started_at)
-        seconds["queue"].observe(started_at - queued_at)
-
-        index, probabilities = read_answer(outputs, contract)
+        prepared = version.alone.prepare(content)
+        pipeline = version.crowded if self._images >= self._cores else version.alone
+        (result,) = pipeline.run([prepared])
+        for stage, seconds in result.seconds._asdict().items():
+            self._metrics.seconds[stage].observe(seconds)
+        found, labels = result.answered(), pipeline.contract.labels
         answer = ImageAnswer(
             name=upload.name,
-            label=UNFAMILIAR if index is None else contract.labels[index],
-            index=index,
-            unfamiliar=index is None or None,
-            confidence=0 if index is None else probabilities[index],
+            label=found.label,
+            index=found.index,
+            unfamiliar=found.unfamiliar or None,
+            confidence=found.confidence,
         )
         if heatmap:
-            likeliest = (-probabilities).argsort()[:_CLASSES_SHOWN]
-            answer.probabilities = {contract.labels[i]: float(probabilities[i]) for i in likeliest}
-            answer.heatmap = _heat_url(session, content, likeliest[0] if index is None else index)
+            likeliest = (-found.probabilities).argsort()[:_CLASSES_SHOWN]
+            answer.probabilities = {labels[i]: float(found.probabilities[i]) for i in likeliest}
+            heat_picture(pipeline, content, result).save(jpeg := io.BytesIO(), "JPEG", quality=88)
+            answer.heatmap = "data:image/jpeg;base64," + base64.b64encode(jpeg.getvalue()).decode()
         return answer
-
-
-def _heat_url(session: Session, content: bytes, index: int) -> str:
-    jpeg = io.BytesIO()
-    heat_picture(session, content, index).save(jpeg, "JPEG", quality=88)
-    return "data:image/jpeg;base64," + base64.b64encode(jpeg.getvalue()).decode()

@@ -11,7 +11,8 @@ from numpy.typing import NDArray
 
 from vitfit.contract import Contract
 from vitfit.errors import InputError
-from vitfit.images.stream import stream_pixels
+from vitfit.images.preprocess import load_pixels
+from vitfit.images.stream import read_ahead
 
 Row = NDArray[Any]
 
@@ -73,7 +74,7 @@ def pixel_cache(paths: Sequence[Path], contract: Contract, folder: Path | None) 
     """The images as the model's preprocessing frames them, each decoded once."""
 
     def decode(indices: list[int]) -> Iterable[Row]:
-        for pixels in stream_pixels([paths[index] for index in indices], contract):
+        for pixels in read_ahead(lambda index: load_pixels(paths[index], contract), indices):
             if isinstance(pixels, InputError):
                 raise pixels
             yield pixels

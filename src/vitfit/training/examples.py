@@ -12,8 +12,7 @@ from numpy.typing import ArrayLike, NDArray
 from torch import Tensor, nn
 
 from vitfit.contract import Contract
-from vitfit.data.dataset import Dataset
-from vitfit.evaluation.scores import match_classes
+from vitfit.data.dataset import Dataset, match_classes
 from vitfit.images.preprocess import Pixels, normalise
 from vitfit.progress import track
 from vitfit.runtime import Floats

@@ -18,18 +18,19 @@ from vitfit.deadline import Deadline
 from vitfit.errors import InputError
 from vitfit.evaluation.intervals import Estimate, Sample
 from vitfit.evaluation.metrics import class_weights
-from vitfit.familiarity import FAMILIARITY, Familiarity, describe
+from vitfit.familiarity import Familiarity, describe
 from vitfit.models.model import Model
-from vitfit.models.surgery import head_names, plain_vit_args
-from vitfit.runtime import Floats
-from vitfit.tasks.classify.calibration import (
-    Classes,
-    calibrate,
-    merit_of,
-    priors_of,
-    with_thresholds,
+from vitfit.models.surgery import (
+    fold_calibration,
+    head_names,
+    plain_vit_args,
+    shortened,
+    with_distillation_token,
+    with_head,
 )
-from vitfit.tasks.classify.decision import decide, prior_odds, softmax
+from vitfit.runtime import PYTORCH, Floats
+from vitfit.task import Targets, task_of
+from vitfit.tasks.classify.decision import prior_odds
 from vitfit.training.cache import spare_bytes
 from vitfit.training.distributed import Distributed
 from vitfit.training.examples import Examples, balanced_sample
@@ -146,7 +147,7 @@ def _fewest_images(classes: int) -> int:
 
 class _HeldOut(NamedTuple):
     logits: Floats
-    truth: Classes
+    truth: Targets
     groups: Sequence[str]
 
 
@@ -166,9 +167,9 @@ class _FineTuning:
             if not model.can_shorten or recipe.blocks > model.depth:
                 allowed = f"at most {model.depth}" if model.can_shorten else "no number"
                 raise InputError(f"this model cannot keep {recipe.blocks} blocks: give {allowed}")
-            model = model.shortened(recipe.blocks)
+            model = shortened(model, recipe.blocks)
         if teacher and recipe.head != "patch" and _takes_distillation_token(model):
-            model = model.with_head("plain", splits.train.classes).with_distillation_token()
+            model = with_distillation_token(with_head(model, "plain", splits.train.classes))
             recipe = replace(recipe, head="plain")
         self.source, self.splits, self.recipe, self.teacher = model, splits, recipe, teacher
         self.deadline, self.run_state, self.distributed = deadline, run_state, run_state.distributed
@@ -177,6 +178,7 @@ class _FineTuning:
         self.to_serve, self.steps, self.batch_size = to_serve, 0, 0
         self.augmentation = AugmentationPolicy(recipe.augment, len(self.labels))
         contract = model.contract.changed(labels=self.labels, thresholds={}, priors=())
+        self.task = task_of(contract)
         self.train = Examples(splits.train, contract, run_state.folder)
         self.all_validation = Examples(splits.validation, contract, run_state.folder)
         self.seconds_each = self.train.seconds_each(model.module, self.distributed)
@@ -197,13 +199,13 @@ class _FineTuning:
             StageResult(f"frozen, {p.tap.head} head", p.tap.blocks, p.steps, p.seconds, p.accuracy)
             for p in probes
         ]
-        kept, merit, pace = probes.index(probe), merit_of(probe.accuracy, probe.loss), 1.0
+        kept, merit, pace = probes.index(probe), probe.accuracy - 1e-3 * probe.loss, 1.0
         if self.keeps_head:
             logits = self.validation.logits(self.source.module, self.distributed)
-            own = calibrate(logits, self.validation.truth, self.train.truth)
+            own = self.task.calibration.calibrate(logits, self.validation.truth, self.train.truth)
             stages.append(StageResult("its own head", self.source.depth, 0, 0.0, own.accuracy))
             if own.accuracy > probe.accuracy - _CLEARLY_BETTER:
-                kept, merit = len(stages) - 1, merit_of(own.accuracy, own.loss)
+                kept, merit = len(stages) - 1, own.merit
                 best = latest = self.source
         self.start = best
         batch_size = self.batch_size = self.run_state.remember(
@@ -346,18 +348,22 @@ class _FineTuning:
         own, embeddings = read_examples(model, validation, self.distributed)
         parts = [_HeldOut(own, validation.truth, groups), *folds]
         logits, truth, objects = (np.concatenate(each) for each in zip(*parts, strict=True))
-        calibration = calibrate(logits, truth, self.train.truth)
-        calibration.fold_into(model)
-        balanced = softmax(calibration.applied(logits))
-        contract = with_thresholds(self._contract(model), balanced, truth, recipe.min_recall)
-        estimate = Sample(truth, objects).accuracy(decide(balanced, contract) == truth)
+        calibration = self.task.calibration.calibrate(logits, truth, self.train.truth)
+        fold_calibration(model, calibration.temperature, torch.from_numpy(calibration.shifts))
+        logits = calibration.applied(logits)
+        contract = self.task.calibration.with_thresholds(
+            self._contract(model), logits, truth, recipe.min_recall
+        )
+        estimate = Sample(truth, objects).accuracy(
+            self.task.decision.decide(logits, contract) == truth
+        )
 
         attachments = having_seen(model, splits.seen)
         attachments[SPLIT] = splits.record.model_dump_json().encode()
         if self.to_serve:
             chosen = balanced_sample(self.train.truth, self.familiar)
             few = self.train.sample(self.familiar)
-            attachments[FAMILIARITY] = Familiarity.fit(
+            attachments[PYTORCH.familiarity_file] = Familiarity.fit(
                 np.concatenate([embeddings, read_examples(model, few, self.distributed)[1]]),
                 np.array(
                     [describe(part[i]) for part in (validation, few) for i in range(len(part))]
@@ -406,7 +412,9 @@ class _FineTuning:
     def _contract(self, model: Model) -> Contract:
         """With this data's priors, and the source's thresholds where no recall stands for them."""
         every = np.concatenate([self.train.truth, self.all_validation.truth])
-        contract = model.contract.changed(priors=priors_of(every, len(self.labels)), thresholds={})
+        contract = model.contract.changed(
+            priors=self.task.calibration.priors(every, len(self.labels)), thresholds={}
+        )
         old, thresholds = self.source.contract, {}
         for label in self.recipe.kept_thresholds if self.keeps_head else ():
             index, threshold = self.labels.index(label), old.thresholds[label]
@@ -429,9 +437,8 @@ class _LogitsAndEmbedding(nn.Module):
         self.network, self._read = model.module, model.read
 
     def forward(self, batch: Tensor) -> Tensor:
-        logits, embedding, _ = self._read(batch)
-        assert logits is not None, "a model in training has a head"
-        return torch.cat([logits.float(), embedding.float()], dim=1)
+        outputs = self._read(batch)
+        return torch.cat([outputs["logits"].float(), outputs["embedding"].float()], dim=1)
 
 
 def _takes_distillation_token(model: Model) -> bool:

@@ -11,7 +11,7 @@ from torch.nn import functional
 
 from vitfit.images.preprocess import Pixels
 from vitfit.models.model import Model
-from vitfit.tasks.classify.calibration import calibrate, merit_of
+from vitfit.task import task_of
 from vitfit.training import heavy_augment
 from vitfit.training.distributed import Distributed
 from vitfit.training.examples import Examples
@@ -71,8 +71,10 @@ class LabelObjective(Objective):
 
     def review(self) -> float:
         logits = self.validation.logits(self.network, self.distributed)
-        fit = calibrate(logits, self.validation.truth, self.examples.truth)
-        return merit_of(fit.accuracy, fit.loss)
+        fit = task_of(self.model.contract).calibration.calibrate(
+            logits, self.validation.truth, self.examples.truth
+        )
+        return fit.merit
 
     def _mixed(self, index: int, random: np.random.Generator) -> tuple[Pixels, Tensor]:
         """A blend of two distorted images, and its share of each class."""

@@ -14,6 +14,7 @@ from vitfit.deadline import Deadline
 from vitfit.errors import InputError
 from vitfit.models.loading import mae_decoder
 from vitfit.models.model import Model
+from vitfit.models.surgery import with_head
 from vitfit.training.dino import DinoObjective
 from vitfit.training.examples import Examples
 from vitfit.training.loop import Objective, Plan, Run, run_loop
@@ -46,7 +47,7 @@ def adapt_to_images(
     deadline: Deadline,
     run_state: RunState,
 ) -> Pretrained:
-    distributed, start = run_state.distributed, model.with_head("none")
+    distributed, start = run_state.distributed, with_head(model, "none")
     model = start.copy()
     shuffled = [paths[index] for index in np.random.default_rng(seed).permutation(len(paths))]
     held = int(np.clip(len(paths) // 10, 2, _HELD_OUT))

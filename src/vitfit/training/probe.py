@@ -15,8 +15,8 @@ from torch.nn import functional
 from vitfit.evaluation.metrics import class_weights
 from vitfit.models.families import patch_map
 from vitfit.models.model import Model
-from vitfit.models.surgery import head_names
-from vitfit.tasks.classify.calibration import calibrate
+from vitfit.models.surgery import head_names, shortened, with_head
+from vitfit.task import task_of
 from vitfit.training.cache import DiskCache
 from vitfit.training.distributed import Distributed
 from vitfit.training.examples import Examples, reading
@@ -60,7 +60,7 @@ class Probe:
 
     def installed(self, model: Model, labels: Sequence[str]) -> Model:
         """`model`, cut at the tap, under this head."""
-        model = model.shortened(self.tap.blocks).with_head(self.tap.head, labels)
+        model = with_head(shortened(model, self.tap.blocks), self.tap.head, labels)
         tensors = model.tensors()
         for name in head_names(model):
             tensors[f"{name}.weight"].copy_(self.weight.reshape_as(tensors[f"{name}.weight"]))
@@ -126,7 +126,9 @@ def run_probes(
             weight, bias = objective.linear()
             rows = (_features(held[tap], [index]) for index in range(len(validation)))
             logits = torch.cat([(row @ weight + bias).logsumexp(dim=1) for row in rows])
-        fit = calibrate(logits.numpy(), validation.truth, train.truth)
+        fit = task_of(train.contract).calibration.calibrate(
+            logits.numpy(), validation.truth, train.truth
+        )
         taken = time.monotonic() - started
         probes.append(Probe(tap, weight.T, bias, run.steps, taken, fit.accuracy, fit.loss))
     return distributed.agree(probes)
@@ -138,10 +140,10 @@ class _Reader(nn.Module):
     def __init__(self, model: Model, taps: Sequence[Tap], labels: Sequence[str]) -> None:
         super().__init__()
         self.taps = taps
-        self.model = model.with_head("plain", labels)
+        self.model = with_head(model, "plain", labels)
         self.encoder = self.model.encoder
         # Where a model norms after pooling, a patch head has that norm on the patches instead.
-        self.norm = model.with_head("patch", labels).encoder.norm if model.can_shorten else None
+        self.norm = with_head(model, "patch", labels).encoder.norm if model.can_shorten else None
 
     def forward(self, batch: Tensor) -> dict[Tap, Tensor]:
         outputs: list[Tensor] = []
@@ -156,7 +158,7 @@ class _Reader(nn.Module):
 
         def features(tap: Tap) -> Tensor:
             if tap.head == "plain":
-                return self.model.conclude(last)[1][:, None]
+                return self.model.conclude(last)["embedding"][:, None]
             output = last if self.norm is None else self.norm(outputs[tap.blocks - 1])
             return patch_map(self.encoder, output).flatten(1, 2)
 

@@ -44,7 +44,7 @@ class ModelResult:
     def measured(self) -> Measured:
         return Measured(
             name=self.loaded.name,
-            contract=self.loaded.session.contract,
+            contract=self.loaded.contract,
             evaluation=self.evaluation,
             timing=self.timing,
             merges_tokens=self.loaded.merges_tokens,
@@ -130,7 +130,7 @@ class EvaluationSet:
         return as_text(self.dataset.source)
 
     def trial(self, loaded: LoadedModel) -> ModelResult:
-        scores = score(loaded.session, self.dataset, keep_probabilities=False)
+        scores = score(loaded.pipeline, self.dataset)
         evaluation = evaluate(loaded.name, scores, self.dataset, self.columns)
         return ModelResult(loaded, scores, evaluation, self.leaks.get(loaded, ()))
 

@@ -57,7 +57,7 @@ class Assessment:
             galleries=galleries(
                 dataset,
                 defects,
-                self.candidate.loaded.session,
+                self.candidate.loaded.pipeline,
                 self.candidate.scores,
                 self.baseline.scores if self.baseline else None,
             ),
@@ -74,5 +74,5 @@ class Assessment:
         loaded = load_for_evaluation(model, self.candidate.loaded.device, name=name)
         trial = self.test_set.trial(loaded)
         paths = self.test_set.dataset.paths
-        (timing,) = time_pipelines([loaded.session], paths, seconds=timing_seconds)
-        return self.alternative(trial).changed(timing=timing.changed(engine=loaded.engine))
+        (timing,) = time_pipelines([loaded.pipeline], paths, seconds=timing_seconds)
+        return self.alternative(trial).changed(timing=timing)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import onnx
-from torch import Tensor, nn
+from torch import Tensor
 
 from vitfit import bundle, stamps
 from vitfit.adaptation.channels import with_channels
@@ -12,9 +12,10 @@ from vitfit.contract import Contract
 from vitfit.errors import InputError
 from vitfit.models.model import Model
 from vitfit.models.timm_export import write_timm
-from vitfit.models.transformers_format.writing import write_transformers
-from vitfit.runtimes.onnx.export import export_graph, float_graph
-from vitfit.runtimes.onnx.session import INPUT, open_session
+from vitfit.models.transformers_export import write_transformers
+from vitfit.runtime import ONNX
+from vitfit.runtimes.onnx.build import export_graph
+from vitfit.runtimes.onnx.session import OnnxSession
 from vitfit.runtimes.reference_output import reference_batch
 
 
@@ -40,7 +41,7 @@ def write_graph(
 ) -> tuple[str, ...]:
     """Write into a folder, or one file that carries its contract. Give the names of the outputs."""
     graph = _graph(model, served, layers)
-    outputs = _outputs_of(graph, model.contract)
+    outputs = tuple(OnnxSession(graph, model.contract).run(reference_batch(model.contract)))
     if path.is_dir():
         (path / bundle.GRAPH).write_bytes(graph)
     else:
@@ -49,28 +50,16 @@ def write_graph(
 
 
 def _graph(model: Model, served: bytes | None, layers: Sequence[int] | None) -> bytes:
-    if layers:
-        names = [f"features_{layer % model.depth}" for layer in layers]
-        if len(set(names)) < len(names):
-            raise InputError(f"--layers {list(layers)} names a layer twice: give each once")
-        return export_graph(_FeatureMaps(model, layers), model.contract, names)
-    return served or float_graph(model)
+    if not layers:
+        return served or ONNX.build(model)[ONNX.file]
+    names = [f"features_{layer % model.depth}" for layer in layers]
+    if len(set(names)) < len(names):
+        raise InputError(f"--layers {list(layers)} names a layer twice: give each once")
 
+    def read(batch: Tensor) -> dict[str, Tensor]:
+        return dict(zip(names, model.features(batch, layers), strict=True))
 
-class _FeatureMaps(nn.Module):
-    def __init__(self, model: Model, layers: Sequence[int]) -> None:
-        super().__init__()
-        self.module, self._model, self._layers = model.module, model, layers
-
-    def forward(self, batch: Tensor) -> tuple[Tensor, ...]:
-        return tuple(self._model.features(batch, self._layers))
-
-
-def _outputs_of(graph: bytes, contract: Contract) -> tuple[str, ...]:
-    """The names of the graph's outputs, once it has been seen to load and run."""
-    session = open_session(graph)
-    session.run(None, {INPUT: reference_batch(contract)})
-    return tuple(output.name for output in session.get_outputs())
+    return export_graph(model.module, read, model.contract)
 
 
 def _with_contract(graph: bytes, contract: Contract) -> bytes:

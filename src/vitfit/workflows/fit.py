@@ -8,12 +8,11 @@ import numpy as np
 
 from vitfit import bundle
 from vitfit.bundle import Bundle
-from vitfit.commands.gate import BASELINE, run_gate
 from vitfit.compression.config import DEFAULT_DROP, SearchConfig
 from vitfit.contract import Crop
+from vitfit.data.dataset import match_classes
 from vitfit.data.splits import Splits
 from vitfit.deadline import Agenda, Deadline
-from vitfit.evaluation.scores import match_classes
 from vitfit.geometry import Size
 from vitfit.images.framing import size_on_grid
 from vitfit.models.loading import load_model
@@ -21,13 +20,16 @@ from vitfit.models.model import Model
 from vitfit.progress import log
 from vitfit.report.records import Candidate, Curve, Report, SizeTrial
 from vitfit.report.write import write_report
-from vitfit.runtimes.onnx.export import check_exportable, float_graph
+from vitfit.runtime import ONNX
+from vitfit.runtimes.onnx.build import check_exportable
+from vitfit.runtimes.saving import save_bundle
 from vitfit.training.finetune import Trained
 from vitfit.training.run_state import model_digest
 from vitfit.workflows.experiment import Experiment, open_experiment
 from vitfit.workflows.fit_request import FitRequest, FitResult
+from vitfit.workflows.gate import BASELINE, run_gate
 from vitfit.workflows.inherited import with_policy
-from vitfit.workflows.opening import open_classifier
+from vitfit.workflows.opening import open_pipeline
 from vitfit.workflows.optimize import Optimised, optimised
 
 ALTERNATIVES = "alternatives"
@@ -48,8 +50,7 @@ class _Made:
         return self.served.chosen
 
     def save(self, folder: Path) -> Bundle:
-        folder.mkdir(parents=True, exist_ok=True)
-        return self.served.model.save(folder, self.served.graph)
+        return save_bundle(self.served.model, folder, {ONNX.file: self.served.graph})
 
 
 def run_fit(
@@ -65,7 +66,7 @@ def run_fit(
     check_exportable(source.module)
     rival = load_model(request.compare) if request.compare else None
     if baseline is not None:
-        match_classes(splits.train, open_classifier(baseline).contract.labels)
+        match_classes(splits.train, open_pipeline(baseline).contract.labels)
     with open_experiment(
         request.output,
         splits,
@@ -241,10 +242,9 @@ class _FitRun:
             _title(each): each.save(folder / ALTERNATIVES / each.name) for each in others
         }
         if compared:
-            (place := folder / ALTERNATIVES / "compared").mkdir(parents=True)
-            alternatives[str(request.compare)] = with_policy(compared.model, request.policy).save(
-                place, float_graph(compared.model)
-            )
+            rival = with_policy(compared.model, request.policy)
+            place = folder / ALTERNATIVES / "compared"
+            alternatives[str(request.compare)] = save_bundle(rival, place, ONNX.build(rival))
         log.info("scoring the test data")
         gated = run_gate(
             candidate.save(folder),

@@ -1,4 +1,4 @@
-"""A model as `eval`, `bench` and `gate` see it: its serving back end, and its origin."""
+"""A model as `eval`, `bench` and `gate` see it: its pipeline, and its origin."""
 
 import hashlib
 import json
@@ -7,32 +7,28 @@ from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
 from textwrap import shorten
-from typing import TYPE_CHECKING
 
 import numpy as np
 
-from vitfit.bundle import CONFIG, GRAPH, WEIGHTS, Bundle, is_bundle, open_bundle
+from vitfit.bundle import CONFIG, Bundle
+from vitfit.contract import Contract
 from vitfit.data.leaks.duplicates import Fingerprints
 from vitfit.data.split_record import DataHistory
 from vitfit.errors import InputError
 from vitfit.evaluation.memory import peak_memory
-from vitfit.familiarity import FAMILIARITY
 from vitfit.geometry import Size
+from vitfit.pipeline import Pipeline
 from vitfit.report.records import as_text
-from vitfit.runtime import Device, Session
-from vitfit.runtimes.onnx.session import GRAPH_FAMILIARITY
+from vitfit.runtime import PYTORCH, RUNTIMES, Device
 from vitfit.workflows.checks import check_model
-from vitfit.workflows.opening import open_backend, open_classifier
-
-if TYPE_CHECKING:
-    from vitfit.models.model import Model
+from vitfit.workflows.opening import AnyModel, as_bundle, open_pipeline
 
 
 @dataclass(frozen=True, eq=False)
 class LoadedModel:
     name: str
-    source: "str | Path | Bundle | Model"
-    session: Session
+    source: AnyModel
+    pipeline: Pipeline
     device: Device
 
     @property
@@ -40,28 +36,28 @@ class LoadedModel:
         return self.source if isinstance(self.source, Bundle) else None
 
     @property
+    def contract(self) -> Contract:
+        return self.pipeline.contract
+
+    @property
     def runs_graph(self) -> bool:
-        return bool(self.bundle and self.bundle.graph) and self.device != "cuda"
+        return self.pipeline.session.runtime is not PYTORCH
 
     @property
     def merges_tokens(self) -> bool:
-        return bool(self.bundle and self.runs_graph and self.bundle.merges_tokens)
-
-    @cached_property
-    def engine(self) -> str:
-        """The back end's name. A graph's precision shows only in the operators that it names."""
-        if not (self.bundle and self.runs_graph):
-            return self.session.name
-        graph = self.bundle.read(GRAPH)
-        quantised = b"MatMulInteger" in graph or b"QuantizeLinear" in graph
-        return f"{self.session.name}, {'int8' if quantised else 'float32'}"
+        return bool(
+            self.bundle and self.runs_graph and self.bundle.compression.get("share", 1) != 1
+        )
 
     def same_as(self, other: "LoadedModel") -> bool:
         """Whether both run the same bytes on the same input, and so can never disagree."""
         if not (self.bundle and other.bundle) or self.bundle.contract != other.bundle.contract:
             return False
         ours, theirs = self.bundle.manifest.checksums, other.bundle.manifest.checksums
-        names = (WEIGHTS, CONFIG, GRAPH, FAMILIARITY, GRAPH_FAMILIARITY)
+        names = [
+            CONFIG,
+            *(name for each in RUNTIMES for name in (each.file, each.familiarity_file)),
+        ]
         return all(ours.get(name) == theirs.get(name) for name in names)
 
     def digest(self) -> str:
@@ -70,7 +66,7 @@ class LoadedModel:
             return self.bundle.digest
         from vitfit.models.loading import load_model
 
-        digest = hashlib.sha256(self.session.contract.model_dump_json().encode())
+        digest = hashlib.sha256(self.contract.model_dump_json().encode())
         for tensor in load_model(self.source).module.state_dict().values():
             digest.update(tensor.numpy().tobytes())
         return digest.hexdigest()
@@ -84,11 +80,13 @@ class LoadedModel:
         pixels = np.array([size.height * size.width for size in sizes])
         largest = [paths[index] for index in np.argsort(-pixels, kind="stable")[:64].tolist()]
         source = self.bundle.path if self.bundle else self.source
-        return peak_memory(partial(open_backend, source, device=self.device), largest, batch)
+        return peak_memory(
+            partial(open_pipeline, source, self.device, to_predict=False), largest, batch
+        )
 
     def traits(self) -> dict[str, str]:
         """All that can change a model's results, but for its resolution."""
-        contract = self.session.contract
+        contract = self.contract
         kept = f" {contract.crop_fraction:g}" if contract.crop == "center" else ""
         traits = {
             "crop": contract.crop + kept,
@@ -98,7 +96,7 @@ class LoadedModel:
             "normalisation": f"mean {contract.mean}, std {contract.std}",
             "resampling": contract.resample,
             "thresholds": str(dict(sorted(contract.thresholds.items())) or "none"),
-            "engine": self.engine,
+            "engine": self.pipeline.session.engine,
         }
         if self.bundle is None:
             return traits | {"source": self.name}
@@ -115,7 +113,7 @@ class LoadedModel:
 
 
 def load_for_evaluation(
-    model: "str | Path | Bundle | Model",
+    model: AnyModel,
     device: Device = "auto",
     *,
     name: str | None = None,
@@ -123,10 +121,11 @@ def load_for_evaluation(
 ) -> LoadedModel:
     if isinstance(model, str | Path):
         name = name or str(model)
-        model = open_bundle(model) if is_bundle(model) else model
+        model = as_bundle(model) or model
     name = name or (str(model.path) if isinstance(model, Bundle) else "the model")
-    opener = open_classifier if to_predict else open_backend
-    return LoadedModel(as_text(name), model, opener(model, device=device), device)
+    return LoadedModel(
+        as_text(name), model, open_pipeline(model, device, to_predict=to_predict), device
+    )
 
 
 def load_all(
@@ -143,12 +142,6 @@ def load_all(
 def histories_of(*models: object) -> list[DataHistory]:
     """What each of `models` that is a bundle remembers of its data."""
     return [DataHistory.of(bundle) for bundle in map(as_bundle, models) if bundle]
-
-
-def as_bundle(model: object) -> Bundle | None:
-    if isinstance(model, str | Path) and is_bundle(model):
-        return open_bundle(model)
-    return model if isinstance(model, Bundle) else None
 
 
 def other_differences(candidate: LoadedModel, baseline: LoadedModel) -> tuple[str, ...]:

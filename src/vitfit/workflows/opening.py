@@ -1,94 +1,91 @@
-"""Picks the engine for a model: ONNX Runtime where a bundle has a graph, and torch elsewhere."""
+"""From whatever names a model to its pipeline, on the runtime that suits it and the device."""
 
+from collections.abc import Callable
 from importlib.util import find_spec
 from pathlib import Path
-from typing import TYPE_CHECKING, get_args
+from typing import TYPE_CHECKING, TypeAlias, get_args
 
-from vitfit.bundle import (
-    GRAPH,
-    WEIGHTS,
-    Bundle,
-    check_can_predict,
-    is_bundle,
-    open_bundle,
-    opening_bundle,
-)
+from vitfit.bundle import Bundle, check_can_predict, is_bundle, open_bundle, opening_bundle
 from vitfit.errors import InputError
+from vitfit.familiarity import Familiarity
+from vitfit.pipeline import Pipeline
 from vitfit.progress import log
-from vitfit.runtime import Device, Session
-from vitfit.runtimes.onnx.session import open_graph
+from vitfit.runtime import PYTORCH, Device, Session, runtime_for
 from vitfit.workflows.checks import check_model
 
 if TYPE_CHECKING:
     from vitfit.models.model import Model
 
-
-def open_backend(model: "str | Path | Bundle | Model", *, device: Device = "auto") -> Session:
-    """Get any model ready to run. Torch is imported only if the model or the device needs it."""
-    return _open(model, device, to_predict=False)
+AnyModel: TypeAlias = "str | Path | Bundle | Model"
 
 
-def open_classifier(model: "str | Path | Bundle | Model", *, device: Device = "auto") -> Session:
-    """Like `open_backend`, but refuses a backbone or a head that was never trained."""
-    return _open(model, device, to_predict=True)
+def as_bundle(model: object) -> Bundle | None:
+    if isinstance(model, str | Path) and is_bundle(model):
+        return open_bundle(model)
+    return model if isinstance(model, Bundle) else None
 
 
-def open_to_serve(model: "str | Path | Bundle | Model", *, device: Device = "auto") -> Session:
-    """A classifier that gives the bundle's own answers on any device.
-
-    The float weights answer differently from a compressed graph, so they take its place on a GPU
-    only once they have passed the gate themselves.
-    """
-    if device == "cuda" and isinstance(model, str | Path) and is_bundle(model):
-        model = open_bundle(model)
-    session = open_classifier(model, device=device)
-    if device != "cuda" or not isinstance(model, Bundle) or not _is_compressed(model):
-        return session
-    from vitfit.release.verdicts import own_verdicts
-
-    verdicts = own_verdicts(model, WEIGHTS)
-    if verdicts and verdicts[-1].passed:
-        return session
-    log.warning(
-        "%s answers with %s on the CPU, since the weights that a GPU runs have not passed the "
-        "gate: run vitfit gate --device cuda on it, before it is promoted",
-        *(model.path, GRAPH),
-    )
-    return open_graph(model)
-
-
-def _is_compressed(bundle: Bundle) -> bool:
-    built = [step.details for step in bundle.manifest.history if step.action == "optimize"]
-    return bool(bundle.graph and built and built[-1].get("graph") != "float")
-
-
-def _open(model: "str | Path | Bundle | Model", device: Device, *, to_predict: bool) -> Session:
+def open_pipeline(model: AnyModel, device: Device = "auto", *, to_predict: bool = True) -> Pipeline:
+    """Torch is imported only if it is needed. `to_predict` refuses a model that has no answers."""
     if device not in get_args(Device):
         raise InputError(f"{device!r} is not a device: use auto, cpu or cuda")
     if isinstance(model, str | Path) and is_bundle(model):
         # Checking a large model's weights takes about as long as loading it, so do both at once.
         with opening_bundle(model) as bundle:
-            return _open(bundle, device, to_predict=to_predict)
-    name = model if isinstance(model, str | Path) else "the model"
-    why_torch = f"{name} is not a bundle's folder, and any other model"
+            return open_pipeline(bundle, device, to_predict=to_predict)
     if isinstance(model, Bundle):
-        name = model.path
+        manifest, runtime = model.manifest, runtime_for(model, device)
         if to_predict:
-            check_can_predict(name, model.manifest.head, model.manifest.head_trained)
-        if model.graph and device != "cuda":
-            return open_graph(model)
-        why_torch = "--device cuda" if model.graph else f"{name} has no {GRAPH}, so it"
-
+            check_can_predict(model.path, manifest.head, manifest.head_trained)
+        if runtime is PYTORCH:
+            _need_torch(
+                "--device cuda" if model.graph else f"{model.path} has no model.onnx, so it"
+            )
+        stored = runtime.familiarity_file in manifest.checksums
+        return _pipeline(runtime.open(model.read, manifest, device), model.read if stored else None)
+    name = model if isinstance(model, str | Path) else "the model"
     check_model(model)
-    if not find_spec("torch"):
-        raise InputError(
-            f"{why_torch} needs torch, which is not installed here: run a bundle from vitfit fit "
-            "or vitfit optimize on the cpu, or install vitfit in full"
-        )
+    _need_torch(f"{name} is not a bundle's folder, and any other model")
     from vitfit.models.loading import load_model
     from vitfit.runtimes.pytorch.session import TorchSession
 
     loaded = load_model(model)
     if to_predict:
         check_can_predict(name, loaded.head, loaded.head_trained)
-    return TorchSession(loaded, device)
+    return _pipeline(TorchSession(loaded, device), loaded.attachments.get)
+
+
+def open_to_serve(model: AnyModel, device: Device = "auto") -> Pipeline:
+    """A pipeline that gives the bundle's own answers on any device.
+
+    The float weights answer differently from a compressed graph, so they take its place on a GPU
+    only once they have passed the gate themselves.
+    """
+    bundle = as_bundle(model) if device == "cuda" else None
+    pipeline = open_pipeline(bundle or model, device)
+    if not bundle or bundle.compression.get("graph", "float") == "float":
+        return pipeline
+    from vitfit.release.verdicts import own_verdicts
+
+    verdicts = own_verdicts(bundle, pipeline.session.runtime.file)
+    if verdicts and verdicts[-1].passed:
+        return pipeline
+    log.warning(
+        "%s answers with %s on the CPU, since the weights that a GPU runs have not passed the "
+        "gate: run vitfit gate --device cuda on it, before it is promoted",
+        *(bundle.path, runtime_for(bundle).file),
+    )
+    return open_pipeline(bundle)
+
+
+def _pipeline(session: Session, read: Callable[[str], bytes | None] | None) -> Pipeline:
+    stored = read(session.runtime.familiarity_file) if read else None
+    return Pipeline(session, Familiarity.from_bytes(stored) if stored else None)
+
+
+def _need_torch(what: str) -> None:
+    if not find_spec("torch"):
+        raise InputError(
+            f"{what} needs torch, which is not installed here: run a bundle from vitfit fit or "
+            "vitfit optimize on the cpu, or install vitfit in full"
+        )

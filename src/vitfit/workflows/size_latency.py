@@ -41,7 +41,7 @@ def time_sizes(
     for size in track(sizes, "Timing", len(sizes)):
         session = TorchSession(resize(source, size, patch=shape.patch, method=method), device)
         latencies.append(_median_ms(session))
-    return session.name, latencies
+    return session.engine, latencies
 
 
 def _median_ms(session: Session) -> float:

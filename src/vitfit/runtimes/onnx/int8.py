@@ -8,7 +8,7 @@ import onnx
 from onnx import numpy_helper
 
 from vitfit.runtime import Floats
-from vitfit.runtimes.onnx.session import INPUT, open_session
+from vitfit.runtimes.onnx.session import INPUT, inference_session
 
 DOMAIN = "com.microsoft"
 SIGNED_LEVELS = 63
@@ -41,7 +41,7 @@ def watch(model: onnx.ModelProto, names: list[str], batches: Iterable[Floats]) -
     """Run `model` on the batches. It gains the named tensors as outputs."""
     shown = {output.name for output in model.graph.output}
     model.graph.output.extend(onnx.ValueInfoProto(name=n) for n in names if n not in shown)
-    session, random = open_session(model.SerializeToString()), np.random.default_rng(0)
+    session, random = inference_session(model.SerializeToString()), np.random.default_rng(0)
     seen = {name: Seen() for name in names}
     for batch in batches:
         for name, values in zip(names, session.run(names, {INPUT: batch}), strict=True):

@@ -1,27 +1,25 @@
 """The serving graph on ONNX Runtime."""
 
 import os
-from pathlib import Path
+from functools import cached_property
 
 # Official builds read this once, as they load.
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 import onnxruntime
 
-from vitfit.bundle import GRAPH, Bundle
+from vitfit.bundle import Manifest
 from vitfit.contract import Contract
 from vitfit.cores import usable_cores
 from vitfit.errors import InputError
-from vitfit.familiarity import Familiarity
-from vitfit.runtime import Floats, Outputs
+from vitfit.runtime import ONNX, Device, Floats, Outputs, ReadFile
 
 onnxruntime.disable_telemetry_events()  # For a program that loaded the runtime before vitfit.
 
 INPUT = "pixels"
-GRAPH_FAMILIARITY = "familiarity_onnx.npz"
 
 
-def open_session(graph: Path | bytes, threads: int = 0) -> onnxruntime.InferenceSession:
+def inference_session(graph: bytes, threads: int = 0) -> onnxruntime.InferenceSession:
     options = onnxruntime.SessionOptions()
     # Left to itself the runtime counts the machine's physical cores, not those it may use.
     confined = usable_cores() != os.cpu_count()
@@ -35,43 +33,35 @@ def open_session(graph: Path | bytes, threads: int = 0) -> onnxruntime.Inference
 
 
 class OnnxSession:
-    name = "ONNX Runtime on cpu"
+    runtime = ONNX
+    batch_size = 1  # One image's activations stay in the CPU's cache.
 
-    def __init__(
-        self,
-        graph: Path | bytes,
-        contract: Contract,
-        familiarity: Familiarity | None = None,
-        *,
-        threads: int = 0,
-    ) -> None:
-        self.contract, self.familiarity = contract, familiarity
-        self._graph = graph
+    def __init__(self, graph: bytes, contract: Contract, *, threads: int = 0) -> None:
+        self.contract, self._graph = contract, graph
         self._twin: OnnxSession | None = None
-        self._session = open_session(graph, threads)
-        self._outputs = [output.name for output in self._session.get_outputs()]
+        self._session = inference_session(graph, threads)
+        self._names = [output.name for output in self._session.get_outputs()]
+
+    @cached_property
+    def engine(self) -> str:
+        """A graph's precision shows only in the operators that it names."""
+        return f"ONNX Runtime on cpu, {'int8' if b'QuantizeLinear' in self._graph else 'float32'}"
 
     def single_threaded(self) -> "OnnxSession":
         if self._twin is None and usable_cores() > 1:
-            self._twin = OnnxSession(self._graph, self.contract, self.familiarity, threads=1)
+            self._twin = OnnxSession(self._graph, self.contract, threads=1)
         return self._twin or self
 
     def run(self, batch: Floats) -> Outputs:
-        named = dict(zip(self._outputs, self._session.run(None, {INPUT: batch}), strict=True))
-        return Outputs(
-            named.get("logits"), named["embedding"], named.get("heatmap"), named.get("features")
-        )
+        return dict(zip(self._names, self._session.run(None, {INPUT: batch}), strict=True))
 
 
-def open_graph(bundle: Bundle) -> OnnxSession:
-    """A bundle's serving graph, from the bytes that its manifest vouches for."""
-    graph = bundle.read(GRAPH)
-    stored = GRAPH_FAMILIARITY in bundle.manifest.checksums
-    familiarity = Familiarity.from_bytes(bundle.read(GRAPH_FAMILIARITY)) if stored else None
+def open_session(read: ReadFile, manifest: Manifest, device: Device) -> OnnxSession:
+    graph = read(ONNX.file)
     try:
-        return OnnxSession(graph, bundle.contract, familiarity)
+        return OnnxSession(graph, manifest.contract)
     except Exception as error:  # The runtime's errors share no narrower base.
         raise InputError(
-            f"ONNX Runtime {onnxruntime.__version__} cannot load {bundle.path / GRAPH} "
+            f"ONNX Runtime {onnxruntime.__version__} cannot load {ONNX.file} "
             f"({' '.join(str(error).split())}): upgrade it, or run vitfit optimize again"
         ) from error

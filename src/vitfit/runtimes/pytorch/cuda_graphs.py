@@ -5,12 +5,12 @@ milliseconds, where `torch.compile` would spend many seconds before the first an
 """
 
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 import torch
 from torch import Tensor
 
-Results = Sequence[Tensor | None]
+Results = dict[str, Tensor]
 
 _RECORDING = threading.Lock()
 """torch can record one graph at a time in a process."""
@@ -30,7 +30,7 @@ class Replayer:
 
     def __call__(self, batch: Tensor) -> Results:
         with self._lock, torch.cuda.stream(self._stream):
-            return [None if part is None else part.cpu() for part in self._results(batch)]
+            return {name: part.cpu() for name, part in self._results(batch).items()}
 
     def _results(self, batch: Tensor) -> Results:
         shape = batch.shape

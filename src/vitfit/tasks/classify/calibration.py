@@ -2,60 +2,23 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 from scipy import optimize, special
 
 from vitfit.contract import Contract
 from vitfit.evaluation.metrics import balanced_accuracy, class_weights
-from vitfit.models.heads import PatchClassifier
-from vitfit.models.model import Model
-from vitfit.models.surgery import head_names
 from vitfit.progress import log
 from vitfit.runtime import Floats
-from vitfit.tasks.classify.decision import decide, with_priors
+from vitfit.task import Calibration
+from vitfit.tasks.classify.decision import decide, softmax, with_priors
 
 Classes = NDArray[np.intp]
 
 _FEW_CLASSES = 50
 _EVEN = 1.25
 _SURE = 0.9
-
-
-@dataclass(frozen=True)
-class Calibration:
-    """New logits are the old ones over `temperature`, plus `shifts`."""
-
-    temperature: float
-    shifts: Floats
-    accuracy: float
-    loss: float
-    """Balanced accuracy and balanced log loss after the change."""
-
-    def applied(self, logits: Floats) -> Floats:
-        return logits / np.float32(self.temperature) + self.shifts
-
-    def fold_into(self, model: Model) -> None:
-        """Change the head in place, so that calibration costs nothing at run time."""
-        shifts = torch.from_numpy(self.shifts)
-        with torch.no_grad():
-            if isinstance(model.module, PatchClassifier):
-                head = model.module.patch_head
-                head.temperature.mul_(self.temperature)
-                head.evidence.bias.add_(shifts * head.temperature)
-                return
-            tensors = model.tensors()
-            for name in head_names(model):
-                tensors[f"{name}.weight"] /= self.temperature
-                tensors[f"{name}.bias"].div_(self.temperature).add_(shifts)
-
-
-def merit_of(accuracy: float, loss: float) -> float:
-    """What stages are ranked by: accuracy, with ties going to the lower loss."""
-    return accuracy - 1e-3 * loss
 
 
 def calibrate(logits: Floats, truth: Classes, trained_on: Classes) -> Calibration:
@@ -85,12 +48,12 @@ def calibrate(logits: Floats, truth: Classes, trained_on: Classes) -> Calibratio
     return Calibration(temperature, shifts, balanced_accuracy(truth, answers), float(best.fun))
 
 
-def matched(logits: Floats, reference: Floats, weights: NDArray[np.float64]) -> Calibration:
+def match(logits: Floats, reference: Floats, truth: Classes) -> Calibration:
     """The temperature and shifts that bring `logits` nearest to a calibrated model's.
 
     The reference's probabilities say more than labels do, and need none.
     """
-    targets = weights[:, None] * special.softmax(reference, axis=1)
+    targets = class_weights(truth)[:, None] * special.softmax(reference, axis=1)
     shifted = logits.shape[1] if logits.shape[1] <= _FEW_CLASSES else 1
 
     def loss(point: NDArray[np.float64]) -> float:
@@ -104,21 +67,21 @@ def matched(logits: Floats, reference: Floats, weights: NDArray[np.float64]) -> 
     return Calibration(temperature, shifts, agreement, float(best.fun))
 
 
-def priors_of(truth: Classes, classes: int) -> tuple[float, ...]:
+def priors(truth: Classes, classes: int) -> tuple[float, ...]:
     """Each class's share of the images; nothing where they are about equal."""
     counts = np.bincount(truth, minlength=classes).clip(min=1)
     return tuple((counts / counts.sum()).tolist()) if counts.max() > _EVEN * counts.min() else ()
 
 
 def with_thresholds(
-    contract: Contract, balanced: Floats, truth: Classes, min_recall: Mapping[str, float]
+    contract: Contract, logits: Floats, truth: Classes, min_recall: Mapping[str, float]
 ) -> Contract:
     """The contract with the highest thresholds that give each class its recall, in points.
 
     The rank is a tolerance limit's, so new images reach that recall nine times in ten. Where there
     are too few images for that, a threshold catches them all, and one that was lower stays.
     """
-    probabilities, thresholds = with_priors(balanced, contract), dict(contract.thresholds)
+    probabilities, thresholds = with_priors(softmax(logits), contract), dict(contract.thresholds)
     wanted = {
         label: points
         for label, points in min_recall.items()
@@ -139,7 +102,7 @@ def with_thresholds(
                 *(len(scores), label, points),
             )
     contract = contract.changed(thresholds=thresholds)
-    answers = decide(balanced, contract)
+    answers = decide(logits, contract)
     for label, points in wanted.items():
         index = contract.labels.index(label)
         if (recall := 100 * np.mean(answers[truth == index] == index)) < points:

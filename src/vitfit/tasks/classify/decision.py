@@ -4,11 +4,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from vitfit.contract import Contract
-from vitfit.errors import InputError
-from vitfit.runtime import Floats, Outputs
-
-UNFAMILIAR = "unfamiliar"
-"""The label of a frame that is unlike the training images."""
+from vitfit.runtime import Floats
+from vitfit.task import Answer, Targets
 
 
 def softmax(logits: Floats) -> Floats:
@@ -26,11 +23,12 @@ def with_priors(balanced: Floats, contract: Contract) -> Floats:
     return weighted
 
 
-def decide(balanced: Floats, contract: Contract) -> NDArray[np.intp]:
-    """N x classes -> N. The strongest class that reaches its threshold, else the strongest.
+def decide(logits: Floats, contract: Contract) -> Targets:
+    """The strongest class that reaches its threshold, else the strongest.
 
-    `balanced` is the softmax of the logits, so a rare class is not outvoted for being rare.
+    The logits take all classes as equally common, so a rare one is not outvoted for being rare.
     """
+    balanced = softmax(logits)
     thresholds = [contract.thresholds.get(label, np.inf) for label in contract.labels]
     reached = with_priors(balanced, contract) >= thresholds
     answers: NDArray[np.intp] = (balanced + reached).argmax(axis=-1)
@@ -44,7 +42,7 @@ def prior_odds(contract: Contract) -> Floats:
     return odds
 
 
-def threshold_offsets(contract: Contract) -> Floats:
+def _threshold_offsets(contract: Contract) -> Floats:
     """About how far each class's threshold moves its tie with the rest, in logits."""
     offsets = np.zeros(len(contract.labels), np.float32)
     for label, threshold in contract.thresholds.items():
@@ -54,11 +52,30 @@ def threshold_offsets(contract: Contract) -> Floats:
     return offsets
 
 
-def read_answer(outputs: Outputs, contract: Contract) -> tuple[int | None, Floats]:
-    """One image's class, or None if it is unfamiliar, and the probability of every class."""
-    assert outputs.logits is not None, "backbones are refused before they run"
-    if not np.isfinite(outputs.logits).all():
-        raise InputError("the model's output is not a number: train or optimize it again")
-    balanced = softmax(outputs.logits[0])
-    index = None if outputs.unfamiliar else int(decide(balanced, contract))
-    return index, with_priors(balanced, contract)
+def answer(logits: Floats, contract: Contract) -> Answer:
+    """Views are pooled as a patch head pools its patches."""
+    pooled = np.logaddexp.reduce(logits, axis=0)
+    index, probabilities = int(decide(pooled, contract)), with_priors(softmax(pooled), contract)
+    return Answer(contract.labels[index], index, float(probabilities[index]), probabilities)
+
+
+def log_odds(logits: Floats, index: int) -> Floats:
+    others = np.delete(logits, index, axis=1)
+    odds: Floats = logits[:, index] - (np.logaddexp.reduce(others, axis=1) if others.size else 0)
+    return odds
+
+
+def expected_losses(reference: Floats, changed: Floats, contract: Contract) -> Floats:
+    """Points of accuracy, from two sets of logits. Only the mean over images has a meaning.
+
+    A flip costs the reference's belief in its own answer less that in the new one, so a flip
+    between near ties costs little. But flips are too rare to count on a few hundred images. If a
+    margin m moves by a small d, and margins are spread evenly near zero with density r, then flips
+    cost r d^2 / 8 on average, while the squared change in the probabilities comes to r d^2 / 6.
+    So three quarters of that is the same loss, with every image counted. For a large change it
+    would overshoot, and the probability that moved is the limit.
+    """
+    offsets = _threshold_offsets(contract)
+    moved = softmax(changed + offsets) - softmax(reference + offsets)
+    losses: Floats = 100 * np.minimum(0.75 * np.square(moved).sum(1), np.abs(moved).sum(1) / 2)
+    return losses

@@ -8,10 +8,12 @@ from tests.tiny import tiny_model
 from vitfit.bundle import Step, write_bundle
 from vitfit.compression.guide import fit_guides
 from vitfit.compression.reduced import Reduced
+from vitfit.runtime import ONNX, PYTORCH
 from vitfit.runtimes import reference_output
-from vitfit.runtimes.onnx.export import serving_graph
+from vitfit.runtimes.onnx.build import export_graph
 from vitfit.runtimes.onnx.quantise import Quantiser
 from vitfit.runtimes.onnx.session import OnnxSession
+from vitfit.runtimes.saving import save_bundle
 
 
 @pytest.fixture(scope="module", params=["with its shaken mean", "without"])
@@ -19,14 +21,16 @@ def bundle(request, tmp_path_factory):
     model, plan = tiny_model(size=(64, 96), depth=3), {0: 30, 1: 12}
     batch = torch.randn(8, 3, 64, 96, generator=torch.Generator().manual_seed(0))
     reduced = Reduced(model, plan, fit_guides(model, plan, [batch.clone()]))
-    graph = serving_graph(reduced, reduced.forward, model.contract)
+    graph = export_graph(reduced, reduced.forward, model.contract)
     model = model.recorded(Step(action="optimize", details={"share": 0.3}))
-    saved = model.save(tmp_path_factory.mktemp("b"), Quantiser(graph, [batch.numpy()]).graph(1))
-    reading = reference_output.stored(saved, reference_output.GRAPH)
-    assert reading.shaken and saved.merges_tokens
+    saved = save_bundle(
+        model, tmp_path_factory.mktemp("b"), {ONNX.file: Quantiser(graph, [batch.numpy()]).graph(1)}
+    )
+    reading = reference_output.stored(saved, ONNX.reference_file)
+    assert reading.shaken and saved.compression["share"] < 1
     files = {name: saved.read(name) for name in saved.manifest.checksums}
     if request.param == "without":
-        files[reference_output.GRAPH] = reading.model_dump_json(exclude={"shaken"}).encode()
+        files[ONNX.reference_file] = reading.model_dump_json(exclude={"shaken"}).encode()
     return write_bundle(saved.path, saved.manifest, files)
 
 
@@ -35,7 +39,7 @@ def replayed(bundle, change):
         def run(self, batch):
             return super().run(change(batch))
 
-    return reference_output.replay(bundle, Elsewhere(bundle.graph, bundle.contract))
+    return reference_output.replay(bundle, Elsewhere(bundle.read(ONNX.file), bundle.contract))
 
 
 def test_other_rounding_passes(bundle):
@@ -50,8 +54,7 @@ def test_other_rounding_passes(bundle):
 
 def test_a_fault_smaller_than_what_merging_itself_changes_fails(bundle):
     weights, graph = (
-        reference_output.stored(bundle, n)
-        for n in (reference_output.WEIGHTS, reference_output.GRAPH)
+        reference_output.stored(bundle, n) for n in (PYTORCH.reference_file, ONNX.reference_file)
     )
     replay = replayed(bundle, lambda batch: batch + 0.08)
     assert not replay.intact

@@ -1,0 +1,69 @@
+"""From a torch module to a serving graph: one input, batch free, size fixed, outputs named."""
+
+import io
+import warnings
+from collections.abc import Callable
+
+import torch
+from torch import Tensor, nn
+
+from vitfit.contract import Contract
+from vitfit.errors import InputError
+from vitfit.models.families import patch_map
+from vitfit.models.model import Model
+from vitfit.runtime import ONNX
+from vitfit.runtimes.onnx.session import INPUT
+
+OPSET = 20
+MAX_WEIGHT_BYTES = 2_000_000_000
+"""An ONNX file is one protobuf message, which cannot pass 2 GiB."""
+Read = Callable[[Tensor], dict[str, Tensor]]
+
+
+def check_exportable(module: nn.Module) -> None:
+    if sum(parameter.nbytes for parameter in module.parameters()) > MAX_WEIGHT_BYTES:
+        raise InputError("this model's weights pass the 2 GB of an ONNX file: use a smaller model")
+
+
+def build(model: Model) -> dict[str, bytes]:
+    """The model as it is. A backbone gives its patch features where others give logits."""
+
+    def with_features(batch: Tensor) -> dict[str, Tensor]:
+        output = model.encoder.forward_features(batch)
+        features = patch_map(model.encoder, output).permute(0, 3, 1, 2)
+        return {"features": features, **model.conclude(output)}
+
+    read = with_features if model.head == "none" else model.read
+    return {ONNX.file: export_graph(model.module, read, model.contract)}
+
+
+def export_graph(module: nn.Module, read: Read, contract: Contract) -> bytes:
+    """Trace `read`, which uses `module`'s weights, at the contract's size."""
+    check_exportable(module)
+    example = torch.zeros(2, contract.channels, *contract.size)
+    with torch.no_grad():
+        output_names = list(read(example[:1]))
+    file = io.BytesIO()
+    # The tracing exporter is several times quicker than the compiling one, and a search exports
+    # many graphs. It warns of every Python branch on a shape, but only the batch is free here.
+    with warnings.catch_warnings(action="ignore"), torch.no_grad():
+        torch.onnx.export(
+            _Reader(module, read).eval(),
+            (example,),
+            file,  # type: ignore[arg-type]
+            dynamo=False,
+            opset_version=OPSET,
+            input_names=[INPUT],
+            output_names=output_names,
+            dynamic_axes={name: {0: "batch"} for name in (INPUT, *output_names)},
+        )
+    return file.getvalue()
+
+
+class _Reader(nn.Module):
+    def __init__(self, module: nn.Module, read: Read) -> None:
+        super().__init__()
+        self.module, self._read = module, read
+
+    def forward(self, batch: Tensor) -> tuple[Tensor, ...]:
+        return tuple(self._read(batch).values())

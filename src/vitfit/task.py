@@ -1,0 +1,150 @@
+"""The kinds of answer that a model can give: what each must offer, and the table of them."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from importlib import import_module
+from typing import TYPE_CHECKING, Any, Protocol, cast
+
+from numpy.typing import NDArray
+
+from vitfit.contract import Contract
+from vitfit.errors import InputError
+from vitfit.runtime import Floats
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+    from vitfit.data.dataset import Dataset
+    from vitfit.evaluation.scores import Scores
+
+Targets = NDArray[Any]
+"""A row for each image, in the task's own form. Images with equal rows are sampled as one class."""
+
+UNFAMILIAR = "unfamiliar"
+
+
+@dataclass(frozen=True)
+class Answer:
+    label: str
+    index: int | None
+    """None, and the label is "unfamiliar", for a frame unlike any that the model learned from."""
+    confidence: float
+    """The probability of `label`. Another class may be likelier, if this one is rare."""
+    probabilities: Floats = field(repr=False, compare=False)
+    """One for each of the model's classes."""
+
+    @property
+    def unfamiliar(self) -> bool:
+        return self.index is None
+
+
+@dataclass(frozen=True)
+class Calibration:
+    """New logits are the old ones over `temperature`, plus `shifts`."""
+
+    temperature: float
+    shifts: Floats
+    accuracy: float
+    loss: float
+    """Balanced accuracy and balanced log loss after the change."""
+
+    @property
+    def merit(self) -> float:
+        """What models are ranked by: accuracy, with ties going to the lower loss."""
+        return self.accuracy - 1e-3 * self.loss
+
+    def applied(self, logits: Floats) -> Floats:
+        changed: Floats = logits / self.temperature + self.shifts
+        return changed
+
+
+class Decision(Protocol):
+    """From logits to answers. Serving imports this part alone, so it needs nothing but NumPy."""
+
+    def answer(self, logits: Floats, contract: Contract) -> Answer:
+        """From the views x classes logits of one image."""
+
+    def decide(self, logits: Floats, contract: Contract) -> Targets:
+        """Images x classes logits -> the answers, in the form of targets."""
+
+    def log_odds(self, logits: Floats, index: int) -> Floats:
+        """Images x classes logits -> each image's log-odds of one class."""
+
+    def expected_losses(self, reference: Floats, changed: Floats, contract: Contract) -> Floats:
+        """The points of accuracy that each image is expected to lose, from two sets of logits."""
+
+
+class Scoring(Protocol):
+    """Targets from data, and answers against them. It needs no torch."""
+
+    def accepts(self, dataset: "Dataset") -> bool:
+        """Whether data with such labels is for this task."""
+
+    def targets(self, dataset: "Dataset", labels: Sequence[str]) -> Targets: ...
+
+    def scores(self, targets: Targets, answers: Iterable[Answer], contract: Contract) -> "Scores":
+        """What is right and wrong. Metrics, intervals and comparisons all follow from this."""
+
+    def chance(self, classes: int) -> float:
+        """The balanced accuracy of guessing, in points."""
+
+
+class Calibrating(Protocol):
+    def calibrate(self, logits: Floats, targets: Targets, trained_on: Targets) -> Calibration: ...
+
+    def match(self, logits: Floats, reference: Floats, targets: Targets) -> Calibration:
+        """What brings `logits` nearest to those of a calibrated model."""
+
+    def priors(self, targets: Targets, classes: int) -> tuple[float, ...]: ...
+
+    def with_thresholds(
+        self, contract: Contract, logits: Floats, targets: Targets, min_recall: Mapping[str, float]
+    ) -> Contract: ...
+
+
+class Learning(Protocol):
+    """The losses. Beliefs are images x classes probabilities: labels, blends or a teacher's."""
+
+    def beliefs(self, logits: "Tensor") -> "Tensor": ...
+
+    def certain(self, targets: "Tensor", classes: int) -> "Tensor":
+        """Targets as beliefs."""
+
+    def loss(self, logits: "Tensor", beliefs: "Tensor") -> "Tensor": ...
+
+
+@dataclass(frozen=True)
+class Task:
+    """`package` has a module for each of the four parts. Each is imported when it is used."""
+
+    package: str
+
+    @cached_property
+    def decision(self) -> Decision:
+        return cast(Decision, import_module(f"{self.package}.decision"))
+
+    @cached_property
+    def scoring(self) -> Scoring:
+        return cast(Scoring, import_module(f"{self.package}.scoring"))
+
+    @cached_property
+    def calibration(self) -> Calibrating:
+        return cast(Calibrating, import_module(f"{self.package}.calibration"))
+
+    @cached_property
+    def learning(self) -> Learning:
+        return cast(Learning, import_module(f"{self.package}.learning"))
+
+
+TASKS = {"classify": Task("vitfit.tasks.classify")}
+
+
+def task_of(contract: Contract) -> Task:
+    if contract.task not in TASKS:
+        raise InputError(f"this vitfit does not know the task {contract.task!r}: upgrade it")
+    return TASKS[contract.task]
+
+
+def task_name_for(dataset: "Dataset") -> str:
+    return next(name for name, task in TASKS.items() if task.scoring.accepts(dataset))

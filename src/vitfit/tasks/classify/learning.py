@@ -1,0 +1,16 @@
+"""Cross-entropy under a softmax."""
+
+from torch import Tensor
+from torch.nn import functional
+
+
+def beliefs(logits: Tensor) -> Tensor:
+    return logits.float().softmax(dim=1)
+
+
+def certain(targets: Tensor, classes: int) -> Tensor:
+    return functional.one_hot(targets, classes).float()
+
+
+def loss(logits: Tensor, beliefs: Tensor) -> Tensor:
+    return functional.cross_entropy(logits.float(), beliefs)

@@ -1,0 +1,116 @@
+"""What every row of the table of tasks must do. A new task adds a row of labels here."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from tests.pictures import contract as plain_contract
+from vitfit.data.dataset import Dataset
+from vitfit.evaluation.accuracy import evaluate
+from vitfit.task import TASKS, task_name_for, task_of
+
+LABELS = {"classify": ("clean", "hole", "stain")}
+COUNT = 1800
+
+
+class Case:
+    """Data for a task, and logits for it that are as good as a test wants them."""
+
+    def __init__(self, name):
+        labels = tuple(LABELS[name][index % len(LABELS[name])] for index in range(COUNT))
+        names = tuple(map(str, range(COUNT)))
+        self.name, self.dataset = name, Dataset(Path(), [*map(Path, names)], labels, names, {})
+        self.contract = plain_contract(task=name, labels=self.dataset.classes)
+        self.task = task_of(self.contract)
+        self.targets = self.task.scoring.targets(self.dataset, self.contract.labels)
+        classes = len(self.contract.labels)
+        self.beliefs = self.task.learning.certain(torch.from_numpy(self.targets), classes)
+
+    def logits(self, strength, seed=0):
+        noise = np.random.default_rng(seed).standard_normal(self.beliefs.shape, np.float32)
+        return strength * (2 * self.beliefs.numpy() - 1) + noise
+
+    def evaluation(self, logits, contract=None):
+        contract = contract or self.contract
+        answers = [self.task.decision.answer(row[None], contract) for row in logits]
+        scores = self.task.scoring.scores(self.targets, answers, contract)
+        return evaluate("model", scores, self.dataset, {})
+
+
+@pytest.fixture(scope="module", params=TASKS)
+def case(request):
+    return Case(request.param)
+
+
+def test_its_data_is_recognised(case):
+    assert task_name_for(case.dataset) == case.name
+
+
+def test_sure_logits_score_100_and_noise_scores_chance(case):
+    assert case.evaluation(case.logits(20)).balanced_accuracy.value == 100
+    assert (case.task.decision.decide(case.logits(20), case.contract) == case.targets).all()
+    guessed = case.evaluation(case.logits(0))
+    chance = case.task.scoring.chance(len(guessed.classes))
+    assert guessed.balanced_accuracy.value == pytest.approx(chance, abs=4)
+
+
+@given(st.lists(st.floats(-1e4, 1e4, width=32), min_size=6, max_size=6))
+def test_an_answer_is_a_class_with_its_probability(case, values):
+    logits = np.resize(np.float32(values), (2, len(case.contract.labels)))
+    answer = case.task.decision.answer(logits, case.contract)
+    assert answer.label == case.contract.labels[answer.index]
+    assert answer.confidence == answer.probabilities[answer.index]
+    assert ((answer.probabilities >= 0) & (answer.probabilities <= 1)).all()
+
+
+def test_descending_its_loss_learns_the_labels(case):
+    logits = torch.from_numpy(case.logits(0)).requires_grad_()
+    for _ in range(30):
+        (gradient,) = torch.autograd.grad(case.task.learning.loss(logits, case.beliefs), logits)
+        logits = logits - 3 * COUNT * gradient
+    assert case.evaluation(logits.detach().numpy()).balanced_accuracy.value == 100
+    assert (case.task.learning.beliefs(logits) - case.beliefs).abs().max() < 0.1
+
+
+def test_calibration_undoes_overconfidence(case):
+    calibrate, logits = case.task.calibration.calibrate, case.logits(0.7)
+    fitted, spoiled = (calibrate(each * logits, case.targets, case.targets) for each in (1, 4))
+    assert spoiled.temperature == pytest.approx(4 * fitted.temperature, rel=0.05)
+    honest, loud = (case.evaluation(x) for x in (spoiled.applied(4 * logits), 4 * logits))
+    assert honest.calibration.error < loud.calibration.error / 2
+    changed = 3 * logits + np.float32([0, -2, 1])
+    matched = case.task.calibration.match(changed, logits, case.targets).applied(changed)
+    expected, found = (case.task.learning.beliefs(torch.from_numpy(x)) for x in (logits, matched))
+    assert (expected - found).abs().max() < 0.03
+
+
+def test_a_threshold_delivers_its_recall_on_new_images(case):
+    fit = case.task.calibration.with_thresholds
+    wary = fit(case.contract, case.logits(0.5), case.targets, {"hole": 90})
+    before, after = (
+        {
+            part.value: part.score.value
+            for part in case.evaluation(case.logits(0.5, 1), each).classes
+        }
+        for each in (case.contract, wary)
+    )
+    assert before["hole"] < 80 < 88 < after["hole"]
+
+
+def test_the_expected_loss_grows_with_the_change(case):
+    logits, noise = case.logits(0.7), case.logits(0, seed=1)
+    expected = case.task.decision.expected_losses
+    none, small, large = (expected(logits, logits + x * noise, case.contract) for x in (0, 0.2, 1))
+    assert none.mean() < small.mean() < large.mean()
+
+
+def test_log_odds_rise_with_a_class_and_agree_with_its_probability(case):
+    logits = case.logits(0.7)
+    odds = torch.from_numpy(case.task.decision.log_odds(logits, 1)).sigmoid()
+    assert torch.allclose(
+        odds, case.task.learning.beliefs(torch.from_numpy(logits))[:, 1], atol=1e-5
+    )
