@@ -2,18 +2,19 @@
 
 import errno
 import os
-import re
 import sys
 import traceback
 from contextlib import suppress
 from importlib import import_module
-from itertools import islice
 from typing import Annotated, Any, NoReturn
 
 import typer
-from typer.core import TyperCommand, TyperGroup, TyperOption
+from typer.core import TyperCommand, TyperGroup
 
+import vitfit
 from vitfit import staging
+from vitfit.cli.builder import Command, build
+from vitfit.cli.output import printable
 from vitfit.errors import InputError, RegistryError, shortage
 
 BAD_INPUT, FAILED, PIPE_CLOSED = 2, 3, 141
@@ -27,58 +28,39 @@ PANELS = {
 }
 
 
-class _Command(TyperCommand):
-    """Lets one flag take several images or sizes, as in `--images photos/*.jpg`.
-
-    Typer gives a flag one value, so the flag is repeated before each of the others.
-    """
-
-    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
-        options = {flag: p for p in self.params if isinstance(p, TyperOption) for flag in p.opts}
-        words, spread = iter(args), list[str]()
-        option, after_model = None, False
-        for word in words:
-            if word == "--":
-                spread += [word, *words]
-            elif word.startswith("-"):
-                flag, joined, _ = word.partition("=")
-                option = options.get(flag)
-                value_follows = option is not None and not option.is_flag and not joined
-                spread += [word, *islice(words, int(value_follows))]
-            elif option and _continues(option, word, after_model=after_model):
-                spread += [option.opts[0], word]
-            else:
-                spread.append(word)
-                option, after_model = None, True
-        return super().parse_args(ctx, spread)
-
-
-def _continues(option: TyperOption, word: str, *, after_model: bool) -> bool:
-    """Whether `word` is one more value of `option`, and not a MODEL that was typed last."""
-    if option.metavar == "HxW...":
-        return bool(re.fullmatch(r"\d[\d,xX\u00d7]*(px)?", word))
-    return option.metavar == "IMAGES" and after_model
-
-
 class _LazyGroup(TyperGroup):
-    """Imports `vitfit.cli.NAME` only when NAME is asked for, which keeps start-up short.
+    """Imports a command's function only when the command is asked for, to keep start-up short.
 
-    Each such module holds a function, or a Typer group, of its own name.
+    The docstring of `vitfit.cli.NAME` is the command's help. Its `show` prints the result, or its
+    `SUBCOMMANDS` name a printer for each.
     """
+
+    _listing = False
 
     def list_commands(self, ctx: Any) -> list[str]:
         return [name for names in PANELS.values() for name in names]
+
+    def format_help(self, ctx: Any, formatter: Any) -> None:
+        self._listing = True
+        super().format_help(ctx, formatter)
 
     def get_command(self, ctx: Any, cmd_name: str) -> Any:
         panel = next((title for title, names in PANELS.items() if cmd_name in names), None)
         if panel is None:
             return None
-        entry = getattr(import_module(f"vitfit.cli.{cmd_name}"), cmd_name)
-        holder = typer.Typer(add_completion=False)
-        if isinstance(entry, typer.Typer):
-            holder.add_typer(entry, name=cmd_name, rich_help_panel=panel)
-            return typer.main.get_group(holder).commands[cmd_name]
-        holder.command(cmd_name, cls=_Command, rich_help_panel=panel)(entry)
+        module = import_module(f"vitfit.cli.{cmd_name}")
+        if self._listing:
+            return TyperCommand(cmd_name, help=module.__doc__, rich_help_panel=panel)
+        public = getattr(vitfit, cmd_name)
+        holder = typer.Typer(
+            name=cmd_name, help=module.__doc__, add_completion=False, no_args_is_help=True
+        )
+        if hasattr(module, "SUBCOMMANDS"):
+            for name, show in module.SUBCOMMANDS.items():
+                holder.command(name, help=show.__doc__)(build(getattr(public, name), show))
+        else:
+            entry = build(public, getattr(module, "show", None))
+            holder.command(cmd_name, cls=Command, help=module.__doc__)(entry)
         return typer.main.get_command(holder)
 
     def invoke(self, ctx: Any) -> Any:
@@ -137,8 +119,6 @@ def run(arguments: list[str] | None = None) -> None:
 
 
 def _report(error: BaseException) -> NoReturn:
-    from vitfit.cli.output import printable
-
     if os.environ.get("VITFIT_TRACEBACK"):
         traceback.print_exception(error)
     if shortage(error):  # A temporary file fails once more as it is closed, with a traceback.

@@ -1,65 +1,17 @@
-"""`vitfit audit`."""
+"""Tell whether new images have drifted from a reference, and which."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING
 
-from typer import Option
-
-from vitfit.cli import options
-from vitfit.cli.output import print_json, print_line, print_table, showing_progress
+from vitfit.cli.output import print_line, print_table
 
 if TYPE_CHECKING:
     from vitfit.evaluation.drift import Audit, Shift, Source
 
-_PLACES = "A file or folder (repeat for more), or a table."
 _SOURCES_SHOWN = 12
 
 
-def audit(
-    model: options.Model,
-    reference: Annotated[
-        list[Path], Option(metavar="IMAGES", help=f"Images that the model is good on. {_PLACES}")
-    ],
-    images: Annotated[
-        list[Path], Option("--images", metavar="IMAGES", help=f"The new images. {_PLACES}")
-    ],
-    group: options.Group = None,
-    no_group: options.NoGroup = False,
-    slice: options.Slices = None,
-    output: Annotated[
-        Path | None,
-        Option("--output", "-o", metavar="FILE", help="Draw examples into this .jpg or .png."),
-    ] = None,
-    overwrite: options.Overwrite = False,
-    device: options.Device = "auto",
-    seed: options.Seed = 0,
-    json: options.Json = False,
-) -> None:
-    """Tell whether new images have drifted from a reference, and which."""
-    from vitfit.commands.audit import audit
-
-    with showing_progress():
-        result = audit(
-            model,
-            reference=reference,
-            images=images,
-            group=group,
-            no_group=no_group,
-            slice=slice,
-            output=output,
-            overwrite=overwrite,
-            device=device,
-            seed=seed,
-        )
-    if json:
-        print_json(result)
-    else:
-        _print_audit(result)
-        if output:
-            print_line(f"Examples are drawn in {output}")
-
-
-def _print_audit(result: "Audit") -> None:
+def show(result: "Audit", output: Path | None) -> None:
     verdict = "Drift" if result.drifted else "Too few to judge" if result.too_small else "No drift"
     print_line(
         f"{verdict}: {result.overall.images} new images against {result.reference_images} in the "
@@ -84,6 +36,8 @@ def _print_audit(result: "Audit") -> None:
             print_line(f"Least familiar of {source.column} {source.value}:")
             for path in source.examples:
                 print_line(f"  {path}")
+    if output:
+        print_line(f"Examples are drawn in {output}")
 
 
 def _shift_row(shift: "Shift") -> tuple[str, ...]:

@@ -1,44 +1,14 @@
-"""`vitfit bench`."""
+"""Time models from file to label, in turn, and measure their peak memory."""
 
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING
 
-from typer import Option
-
-from vitfit.cli import options
-from vitfit.cli.output import print_json, print_line, print_table, showing_progress
+from vitfit.cli.output import print_line, print_table
 
 if TYPE_CHECKING:
     from vitfit.commands.bench import BenchResult
 
 
-def bench(
-    models: options.Models,
-    images: options.Images,
-    batch: Annotated[
-        list[int] | None, Option(metavar="N", help="A batch size; 1 if not set. Repeat for more.")
-    ] = None,
-    runs: Annotated[
-        int | None, Option(metavar="N", help="Timed runs of each model; 200 if not set.")
-    ] = None,
-    time: Annotated[
-        str | None,
-        Option(metavar="DURATION", help="Stop timing after this long; 1m unless --runs is set."),
-    ] = None,
-    device: options.Device = "auto",
-    json: options.Json = False,
-) -> None:
-    """Time models from file to label, in turn, and measure their peak memory."""
-    from vitfit.commands.bench import bench
-
-    with showing_progress():
-        result = bench(models, images, batch=batch or 1, runs=runs, time=time, device=device)
-    if json:
-        print_json(result)
-    else:
-        _print_timings(result)
-
-
-def _print_timings(result: "BenchResult") -> None:
+def show(result: "BenchResult") -> None:
     from vitfit.evaluation.latency import RUNS_FOR
     from vitfit.report.tables import timing_rows
 

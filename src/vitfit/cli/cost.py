@@ -1,62 +1,14 @@
-"""`vitfit cost`."""
+"""Count tokens, attention pairs, FLOPs and attention memory at each size."""
 
-from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING
 
-from typer import Argument, Option
-
-from vitfit.cli import options
-from vitfit.cli.output import print_json, print_line, print_table, showing_progress
+from vitfit.cli.output import print_line, print_table
 
 if TYPE_CHECKING:
     from vitfit.commands.cost import Cost
 
 
-def cost(
-    model: Annotated[
-        str | None,
-        Argument(
-            metavar="MODEL",
-            help="A bundle, a Hugging Face id or a local checkpoint. By default, ViT-B/16.",
-        ),
-    ] = None,
-    size: Annotated[
-        list[str] | None,
-        Option(metavar="HxW...", help="One or more, as in --size 224 384 640x256."),
-    ] = None,
-    patch: Annotated[
-        str | None, Option(metavar="P", help="A patch size other than the model's.")
-    ] = None,
-    measure: Annotated[
-        bool, Option("--measure", help="Also time the model on this machine.")
-    ] = False,
-    plot: Annotated[
-        Path | None, Option(metavar="FILE", help="Draw the ratios in a .png, .svg or .pdf file.")
-    ] = None,
-    device: options.Device = "auto",
-    overwrite: options.Overwrite = False,
-    json: options.Json = False,
-) -> None:
-    """Count tokens, attention pairs, FLOPs and attention memory at each size."""
-    from vitfit.commands.cost import cost as count
-
-    with showing_progress():
-        costs = count(
-            model,
-            size=[each for each in ",".join(size).split(",") if each] if size else None,
-            patch=patch,
-            measure=measure,
-            plot=plot,
-            device=device,
-            overwrite=overwrite,
-        )
-    if json:
-        print_json(costs)
-    else:
-        _print_costs(costs, model or "ViT-B")
-
-
-def _print_costs(costs: "list[Cost]", name: str) -> None:
+def show(costs: "list[Cost]", model: str | None) -> None:
     first = costs[0]
     columns = [
         ("pixels", "pixels", 1, ",.0f"),
@@ -78,7 +30,7 @@ def _print_costs(costs: "list[Cost]", name: str) -> None:
             [each.size, each.grid, *(cell(each, *column[1:]) for column in columns)]
             for each in costs
         ),
-        f"{name}: patch {first.patch}, "
+        f"{model or 'ViT-B'}: patch {first.patch}, "
         + (
             f"windows of {first.window}"
             if first.window

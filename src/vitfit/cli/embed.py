@@ -1,57 +1,16 @@
-"""`vitfit embed`."""
+"""Write class or patch vectors of images to a file."""
 
-import sys
-from pathlib import Path
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING
 
-from typer import Exit, Option
+from typer import Exit
 
-from vitfit.cli import options
-from vitfit.cli.output import print_json, print_line, printable, showing_progress
+from vitfit.cli.output import print_error, print_json, print_line
+
+if TYPE_CHECKING:
+    from vitfit.commands.embed import Embedding
 
 
-def embed(
-    model: options.Model,
-    images: options.ImagesArgument,
-    output: Annotated[
-        Path, Option("--output", "-o", metavar="FILE", help="An .npz or .safetensors file.")
-    ],
-    vectors: Annotated[
-        Literal["class", "patches"] | None,
-        Option(help="By default class, or patches with --detail high or --pool."),
-    ] = None,
-    detail: Annotated[
-        Literal["low", "high"], Option(help="low: one view. high: that overview, then tiles.")
-    ] = "low",
-    pool: Annotated[int, Option(metavar="N", help="Average each N x N group of patches.")] = 1,
-    tile: Annotated[
-        int, Option(metavar="PX", help="The most pixels of the image in a tile's side.")
-    ] = 512,
-    size: Annotated[
-        str | None, Option(metavar="HxW", help="Read each view at this size, not the model's own.")
-    ] = None,
-    crop: options.Crop = None,
-    device: options.Device = "auto",
-    overwrite: options.Overwrite = False,
-    json: options.Json = False,
-) -> None:
-    """Write class or patch vectors of images to a file."""
-    from vitfit.commands.embed import embed as write
-
-    with showing_progress():
-        result = write(
-            model,
-            images,
-            output,
-            vectors=vectors,
-            detail=detail,
-            pool=pool,
-            tile=tile,
-            size=size,
-            crop=crop,
-            device=device,
-            overwrite=overwrite,
-        )
+def show(result: "Embedding | None", json: bool) -> None:
     if result is None:
         return
     if json:
@@ -63,6 +22,6 @@ def embed(
             f"{result.grid.rows} row(s) x {result.grid.columns} column(s)."
         )
     for error in result.errors:
-        print("error:", printable(error), file=sys.stderr)
+        print_error(error)
     if result.errors:
         raise Exit(2)

@@ -1,49 +1,17 @@
-"""`vitfit eval`."""
+"""Score models by class and slice, and compare each with the first."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING
 
-from typer import Option
-
-from vitfit.cli import options
-from vitfit.cli.output import print_json, print_line, print_table, showing_progress
+from vitfit.cli.output import print_line, print_table
 
 if TYPE_CHECKING:
-    from vitfit.commands.eval import Evaluated
+    from vitfit.commands.eval import EvalResult, Evaluated
 
 _MOST_CLASSES = 20
 
 
-def eval(
-    models: options.Models,
-    data: options.Data,
-    group: options.Group = None,
-    no_group: options.NoGroup = False,
-    held_out: options.HeldOut = False,
-    slice: options.Slices = None,
-    device: options.Device = "auto",
-    report: Annotated[Path | None, Option(metavar="DIR", help="Write report.html here.")] = None,
-    overwrite: options.Overwrite = False,
-    json: options.Json = False,
-) -> None:
-    """Score models by class and slice, and compare each with the first."""
-    from vitfit.commands.eval import eval
-
-    with showing_progress():
-        result = eval(
-            models,
-            data,
-            group=group,
-            no_group=no_group,
-            held_out=held_out,
-            slice=slice or (),
-            device=device,
-            report=report,
-            overwrite=overwrite,
-        )
-    if json:
-        print_json(result)
-        return
+def show(result: "EvalResult", report: Path | None) -> None:
     for model in result.models:
         _print_model(model, first=result.models[0].model)
     print_line("Figures are in points, with 95% intervals that respect groups.")

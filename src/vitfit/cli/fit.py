@@ -1,101 +1,26 @@
-"""`vitfit fit`."""
+"""Transfer, train, optimise, gate and report. Exits 1 unless the gate is passed."""
 
 import shlex
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING
 
-from typer import Exit, Option
+from typer import Exit
 
-from vitfit.cli import options
-from vitfit.cli.output import print_json, print_line, showing_progress
+from vitfit.cli.output import print_json, print_line
 from vitfit.cli.verdict import print_evidence
 
 if TYPE_CHECKING:
     from vitfit.workflows.fit_request import FitResult
 
-_REPORT = "Report"
 
-
-def fit(
-    model: options.Model,
-    data: options.DataArgument,
-    output: options.Output,
-    size: options.Size = None,
-    crop: options.Crop = None,
-    test: Annotated[
-        Path | None, Option(metavar="DATA", help="Test data. If not given, some is held out.")
-    ] = None,
-    group: options.Group = None,
-    no_group: options.NoGroup = False,
-    slice: options.Slices = None,
-    time: options.Time = "10m",
-    max_latency: options.MaxLatency = None,
-    max_memory: options.MaxMemory = None,
-    max_drop: options.MaxDrop = None,
-    margin: options.Margin = None,
-    min_recall: options.MinRecall = None,
-    against: Annotated[
-        str | None,
-        Option(metavar="MODEL|live", help="The model that this one is to replace."),
-    ] = None,
-    registry: options.Registry = Path("registry"),
-    compare: Annotated[
-        str | None,
-        Option(metavar="MODEL", help="Train this too, such as a CNN.", rich_help_panel=_REPORT),
-    ] = None,
-    learning_curve: Annotated[
-        bool,
-        Option("--learning-curve", help="Train on fewer labels too.", rich_help_panel=_REPORT),
-    ] = False,
-    note: Annotated[
-        str | None, Option(help="A remark on the data.", rich_help_panel=_REPORT)
-    ] = None,
-    head: options.Head = "auto",
-    blocks: options.Blocks = None,
-    unfreeze: options.Unfreeze = "all",
-    augment: options.Augment = "auto",
-    steps: options.Steps = None,
-    seed: options.Seed = 0,
-    device: options.Device = "auto",
-    resume: options.Resume = False,
-    overwrite: options.Overwrite = False,
-    json: options.Json = False,
+def show(
+    result: "FitResult",
+    data: Path,
+    test: Path | None,
+    against: str | None,
+    registry: Path,
+    json: bool,
 ) -> None:
-    """Transfer, train, optimise, gate and report. Exits 1 unless the gate is passed."""
-    from vitfit.commands.fit import fit
-
-    with showing_progress():
-        result = fit(
-            model,
-            data,
-            output,
-            size=size,
-            crop=crop,
-            test=test,
-            group=group,
-            no_group=no_group,
-            slice=slice or (),
-            time=time or "10m",
-            max_latency=max_latency,
-            max_memory=max_memory,
-            max_drop=max_drop,
-            margin=margin,
-            min_recall=options.recalls(min_recall),
-            against=against,
-            registry=registry,
-            compare=compare,
-            learning_curve=learning_curve,
-            note=note,
-            head=head,
-            blocks=blocks,
-            unfreeze=unfreeze,
-            augment=augment,
-            steps=steps,
-            seed=seed,
-            device=device,
-            resume=resume,
-            overwrite=overwrite,
-        )
     if json:
         print_json(result)
     else:

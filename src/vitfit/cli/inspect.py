@@ -1,45 +1,23 @@
-"""`vitfit inspect`."""
+"""Show a model's contract and history."""
 
 from collections import Counter
 from typing import TYPE_CHECKING, Annotated
 
-from typer import Option
-
-from vitfit.cli import described, options
-from vitfit.cli.output import print_json, print_line, print_table, showing_progress
+from vitfit.cli.output import print_json, print_line, print_table
+from vitfit.options import Option
 
 if TYPE_CHECKING:
     from vitfit.bundle import Manifest, Step
+    from vitfit.commands.inspect import Inspection
 
 _LABELS_SHOWN = 8
 
 
-def inspect(
-    model: options.Model,
-    verify: Annotated[
-        bool, Option("--verify", help="Replay the fixed image, and compare with what is stored.")
-    ] = False,
-    tensors: Annotated[bool, Option("--tensors", help="List every tensor's fate.")] = False,
-    arch: described.Arch = None,
-    from_size: described.FromSize = None,
-    mean: described.Mean = None,
-    std: described.Std = None,
-    from_labels: described.FromLabels = None,
-    json: options.Json = False,
+def show(
+    result: "Inspection",
+    json: bool,
+    tensors: Annotated[bool, Option("List every tensor's fate.")] = False,
 ) -> None:
-    """Show a model's contract and history."""
-    from vitfit.commands.inspect import inspect
-
-    with showing_progress():
-        result = inspect(
-            model,
-            verify=verify,
-            arch=arch,
-            from_size=from_size,
-            mean=mean,
-            std=std,
-            from_labels=from_labels,
-        )
     if json:
         print_json(result.as_json())
         return

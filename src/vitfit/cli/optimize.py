@@ -1,53 +1,17 @@
-"""`vitfit optimize`."""
+"""Build the fastest serving file that keeps the accuracy. Exits 1 if over budget."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING
 
-from typer import Exit, Option
+from typer import Exit
 
-from vitfit.cli import options
-from vitfit.cli.output import print_json, print_line, print_table, showing_progress
+from vitfit.cli.output import print_json, print_line, print_table
+
+if TYPE_CHECKING:
+    from vitfit.commands.optimize import OptimizeResult
 
 
-def optimize(
-    model: options.Model,
-    output: options.Output,
-    images: Annotated[
-        list[Path] | None, Option(metavar="IMAGES", help="Unlabelled images. Repeat for more.")
-    ] = None,
-    data: Annotated[
-        Path | None, Option("--data", metavar="DATA", help="Labelled images, instead of --images.")
-    ] = None,
-    group: options.Group = None,
-    no_group: options.NoGroup = False,
-    slice: options.Slices = None,
-    max_drop: options.MaxDrop = None,
-    max_latency: options.MaxLatency = None,
-    time: options.Time = "10m",
-    seed: options.Seed = 0,
-    device: options.Device = "auto",
-    overwrite: options.Overwrite = False,
-    json: options.Json = False,
-) -> None:
-    """Build the fastest serving file that keeps the accuracy. Exits 1 if over budget."""
-    from vitfit.commands.optimize import optimize
-
-    with showing_progress():
-        result = optimize(
-            model,
-            output,
-            images=images or None,
-            data=data,
-            group=group,
-            no_group=no_group,
-            slice=slice or (),
-            max_drop=max_drop,
-            max_latency=max_latency,
-            time=time or "10m",
-            seed=seed,
-            device=device,
-            overwrite=overwrite,
-        )
+def show(result: "OptimizeResult", output: Path, json: bool) -> None:
     if json:
         print_json(result)
     else:

@@ -27,6 +27,10 @@ def print_line(text: object = "") -> None:
     print(printable(text))
 
 
+def print_error(text: object) -> None:
+    print("error:", printable(text), file=sys.stderr)
+
+
 def print_json(result: object) -> None:
     """Print records, dataclasses and containers of them as one JSON document."""
     from pydantic_core import to_jsonable_python

@@ -1,30 +1,17 @@
-"""`vitfit predict`."""
+"""Classify images: a line for each, with its label and confidence."""
 
-from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING
 
-from typer import Option
-
-from vitfit.cli import options
-from vitfit.cli.output import print_json, print_line, printable, showing_progress
+from vitfit.cli.output import print_json, print_line, printable
 from vitfit.errors import InputError
 
+if TYPE_CHECKING:
+    from vitfit.commands.predict import Prediction, Unreadable
 
-def predict(
-    model: options.Model,
-    images: options.ImagesArgument,
-    heatmaps: Annotated[
-        Path | None, Option(metavar="DIR", help="Also draw where the model found its evidence.")
-    ] = None,
-    overwrite: options.Overwrite = False,
-    device: options.Device = "auto",
-    json: options.Json = False,
-) -> None:
-    """Classify images: a line for each, with its label and confidence."""
-    from vitfit.commands.predict import Prediction, Unreadable, predict
 
-    with showing_progress():
-        results = predict(model, images, heatmaps=heatmaps, overwrite=overwrite, device=device)
+def show(results: "list[Prediction | Unreadable]", json: bool) -> None:
+    from vitfit.commands.predict import Prediction, Unreadable
+
     if json:
         print_json([result.as_json() for result in results])
     else:

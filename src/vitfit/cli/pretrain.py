@@ -1,54 +1,16 @@
-"""`vitfit pretrain`."""
+"""Adapt a model to unlabelled images, as a start for train."""
 
 import shlex
-from typing import Annotated, Literal
+from pathlib import Path
+from typing import TYPE_CHECKING
 
-from typer import Option
+from vitfit.cli.output import leads_the_run, print_json, print_line
 
-from vitfit.cli import options
-from vitfit.cli.output import leads_the_run, print_json, print_line, showing_progress
+if TYPE_CHECKING:
+    from vitfit.commands.pretrain import PretrainResult
 
 
-def pretrain(
-    model: options.Model,
-    images: options.ImagesArgument,
-    output: options.Output,
-    method: Annotated[
-        Literal["mae", "dino"],
-        Option(help="mae redraws hidden patches; dino matches crops of one image."),
-    ],
-    size: Annotated[
-        str | None, Option(metavar="HxW", help="Height x width, or one number for a square.")
-    ] = None,
-    crop: options.Crop = None,
-    time: options.Time = None,
-    steps: options.Steps = None,
-    batch_size: options.BatchSize = None,
-    seed: options.Seed = 0,
-    device: options.Device = "auto",
-    resume: options.Resume = False,
-    overwrite: options.Overwrite = False,
-    json: options.Json = False,
-) -> None:
-    """Adapt a model to unlabelled images, as a start for train."""
-    from vitfit.commands.pretrain import pretrain
-
-    with showing_progress():
-        result = pretrain(
-            model,
-            images,
-            output,
-            method=method,
-            size=size,
-            crop=crop,
-            time=time,
-            steps=steps,
-            batch_size=batch_size,
-            seed=seed,
-            device=device,
-            resume=resume,
-            overwrite=overwrite,
-        )
+def show(result: "PretrainResult", output: Path, json: bool) -> None:
     if not leads_the_run():
         return
     if json:

@@ -1,59 +1,34 @@
-"""`vitfit release promote | rollback | list`."""
+"""Promote a bundle to live, roll back, or list versions."""
 
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING
 
-from typer import Argument, Exit, Option, Typer
+from typer import Exit
 
-from vitfit.cli import options
 from vitfit.cli.output import print_json, print_line, print_table, printable
 
 if TYPE_CHECKING:
     from vitfit.release.registry import Release
 
-release = Typer(help="Promote a bundle to live, roll back, or list versions.", no_args_is_help=True)
-
 _GROUNDS = {"first": "first release", "verdict": "passed the gate", "forced": "forced"}
 
 
-@release.command()
-def promote(
-    model: Annotated[Path, Argument(metavar="MODEL", help="A bundle.")],
-    registry: options.Registry = Path("registry"),
-    force: Annotated[
-        str | None, Option(metavar="REASON", help="Go without a passing verdict, and record why.")
-    ] = None,
-    json: options.Json = False,
-) -> None:
+def _promoted(live: "Release") -> None:
     """Copy a bundle into the registry and make it live."""
-    from vitfit.release.promotion import promote
-
-    _print_live(promote(model, registry=registry, force=force), json)
+    print_line(f"Version {live.version} is live ({_grounds(live)}): {live.path}")
 
 
-@release.command()
-def rollback(
-    registry: options.Registry = Path("registry"),
-    steps: Annotated[int | None, Option(metavar="N", help="Undo N promotions, not one.")] = None,
-    to: Annotated[int | None, Option(metavar="VERSION", help="Go to this version.")] = None,
-    json: options.Json = False,
-) -> None:
+def _rolled_back(live: "Release") -> None:
     """Make an earlier version live again."""
-    from vitfit.release.promotion import rollback
-
-    _print_live(rollback(registry=registry, steps=steps, to=to), json)
+    _promoted(live)
 
 
-@release.command("list")
-def list_versions(
-    registry: options.Registry = Path("registry"), json: options.Json = False
-) -> None:
+def _listed(versions: "list[Release]", registry: Path, json: bool) -> None:
     """Show every version, oldest first, and when each went live."""
-    from vitfit.release import promotion as command
     from vitfit.release.registry import registry_damage
 
-    versions, faults = command.list(registry=registry), registry_damage(registry)
+    faults = registry_damage(registry)
     damage = {each.version: each.damage() if faults else None for each in versions}
     if json:
         print_json([{**vars(each), "damage": damage[each.version]} for each in versions])
@@ -86,12 +61,8 @@ def list_versions(
         raise Exit(3)
 
 
-def _print_live(live: "Release", json: bool) -> None:
-    if json:
-        print_json(live)
-    else:
-        print_line(f"Version {live.version} is live ({_grounds(live)}): {live.path}")
-
-
 def _grounds(version: "Release") -> str:
     return _GROUNDS[version.grounds] + (f": {version.reason}" if version.reason else "")
+
+
+SUBCOMMANDS = {"promote": _promoted, "rollback": _rolled_back, "list": _listed}

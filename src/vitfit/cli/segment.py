@@ -1,44 +1,23 @@
-"""`vitfit segment`."""
+"""Find each image's foreground, without labels. Try facebook/dinov2-small."""
 
-import sys
-from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING
 
-from typer import Exit, Option
+from typer import Exit
 
-from vitfit.cli import options
-from vitfit.cli.output import print_json, print_line, printable, showing_progress
+from vitfit.cli.output import print_error, print_json, print_line
+
+if TYPE_CHECKING:
+    from vitfit.commands.segment import Segmented, Unread
 
 
-def segment(
-    model: options.Model,
-    images: options.ImagesArgument,
-    output: Annotated[
-        Path, Option("--output", "-o", metavar="DIR", help="The folder for masks and overlays.")
-    ],
-    patches: Annotated[
-        int, Option(metavar="N", help="Read each image as about N patches. More is finer, slower.")
-    ] = 1024,
-    alone: Annotated[
-        bool, Option("--alone", help="Judge each image by itself, not by what the set shares.")
-    ] = False,
-    device: options.Device = "auto",
-    overwrite: options.Overwrite = False,
-    json: options.Json = False,
-) -> None:
-    """Find each image's foreground, without labels. Try facebook/dinov2-small."""
+def show(results: "list[Segmented | Unread]", json: bool) -> None:
     from vitfit.commands.segment import Unread
-    from vitfit.commands.segment import segment as write
 
-    with showing_progress():
-        results = write(
-            model, images, output, patches=patches, alone=alone, device=device, overwrite=overwrite
-        )
     if json:
         print_json(results)
     for result in results:
         if isinstance(result, Unread):
-            print("error:", printable(result.error), file=sys.stderr)
+            print_error(result.error)
         elif not json:
             print_line(f"{result.overlay}: {result.foreground_share:.0%} foreground")
     if any(isinstance(result, Unread) for result in results):

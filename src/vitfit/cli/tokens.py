@@ -1,88 +1,33 @@
-"""`vitfit tokens`."""
+"""Count what images cost multimodal models, without decoding them."""
 
-import sys
 from collections import defaultdict
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import TYPE_CHECKING
 
-from typer import Argument, Exit, Option
+from typer import Exit
 
-from vitfit.cli import options
-from vitfit.cli.output import print_json, print_line, print_table, printable, showing_progress
+from vitfit.cli.output import (
+    print_error,
+    print_json,
+    print_line,
+    print_table,
+)
 
 if TYPE_CHECKING:
     from vitfit.costing.bill import Charge, Uncounted
 
-_PLAIN = "For --for tiles"
 _MAX_ROWS = 100
 
 
-def tokens(
-    images: Annotated[
-        list[Path] | None, Argument(metavar="IMAGES", help="Files or folders.")
-    ] = None,
-    size: Annotated[
-        list[str] | None, Option(metavar="HxW...", help="Sizes to count, in place of IMAGES.")
-    ] = None,
-    for_: Annotated[
-        list[str] | None,
-        Option("--for", metavar="NAME", help="A model. Repeat for more; leave out to list all."),
-    ] = None,
-    detail: Annotated[
-        Literal["low", "high", "original"] | None, Option(help="By default, the model's own.")
-    ] = None,
-    budget: Annotated[
-        int | None, Option(metavar="N", help="Find the largest size that costs at most N tokens.")
-    ] = None,
-    context: Annotated[
-        int | None, Option(metavar="N", help="Show the share of a context window of N tokens.")
-    ] = None,
-    price: Annotated[
-        float | None, Option(metavar="MONEY", help="The price of a million input tokens.")
-    ] = None,
-    rules: Annotated[
-        Path | None, Option(metavar="FILE", help="A TOML file of rules to add or replace.")
-    ] = None,
-    tile: Annotated[
-        int | None, Option(metavar="PX", help="A tile's side (512).", rich_help_panel=_PLAIN)
-    ] = None,
-    encoder: Annotated[
-        str | None,
-        Option(metavar="HxW", help="The size a view is read at (336).", rich_help_panel=_PLAIN),
-    ] = None,
-    patch: Annotated[
-        str | None, Option(metavar="P", help="The encoder's patch (14).", rich_help_panel=_PLAIN)
-    ] = None,
-    pool: Annotated[
-        int | None, Option(metavar="N", help="Merge N x N patches (1).", rich_help_panel=_PLAIN)
-    ] = None,
-    output: Annotated[
-        Path | None, Option("--output", "-o", metavar="DIR", help="Write copies that fit --budget.")
-    ] = None,
-    overwrite: options.Overwrite = False,
-    json: options.Json = False,
+def show(
+    lines: "list[Charge | Uncounted]",
+    for_: list[str] | None,
+    budget: int | None,
+    output: Path | None,
+    json: bool,
 ) -> None:
-    """Count what images cost multimodal models, without decoding them."""
-    from vitfit.commands.tokens import tokens as count
     from vitfit.costing.bill import Charge, Uncounted
 
-    with showing_progress():
-        lines = count(
-            images or (),
-            size=[*size] if size else None,
-            for_=for_,
-            detail=detail,
-            budget=budget,
-            context=context,
-            price=price,
-            rules=rules,
-            tile=tile,
-            encoder=encoder,
-            patch=patch,
-            pool=pool,
-            output=output,
-            overwrite=overwrite,
-        )
     charges = [line for line in lines if isinstance(line, Charge)]
     failures = [line for line in lines if isinstance(line, Uncounted)]
     if json:
@@ -93,7 +38,9 @@ def tokens(
         _print_models(charges, fitted=budget is not None)
     if output and charges and not json:
         print_line(f"Wrote {len(charges):,} image(s) to {output}")
-    _print_failures(failures)
+    for line in failures:
+        subject = f"{line.path or line.size} for {line.model}, {line.detail} detail: "
+        print_error(subject * bool(line.model) + line.error)
     # In the table of all models, that one of them refuses an image is a finding, not a failure.
     if any(for_ or line.model is None for line in failures):
         raise Exit(2)
@@ -154,9 +101,3 @@ def _amounts(charges: "list[Charge]") -> dict[str, object]:
 def _print_rows(rows: list[dict[str, object]], title: str | None = None) -> None:
     header = list({name: None for row in rows for name, cell in row.items() if cell})
     print_table(header, ([row.get(name, "") for name in header] for row in rows), title)
-
-
-def _print_failures(failures: "list[Uncounted]") -> None:
-    for line in failures:
-        subject = f"{line.path or line.size} for {line.model}, {line.detail} detail: "
-        print("error:", printable(subject * bool(line.model) + line.error), file=sys.stderr)

@@ -1,66 +1,21 @@
-"""`vitfit train`."""
+"""Teach a model your classes, in ten minutes unless told otherwise."""
 
 import shlex
-from typing import Annotated
+from pathlib import Path
+from typing import TYPE_CHECKING
 
-from typer import Option
+from vitfit.cli.output import (
+    leads_the_run,
+    print_json,
+    print_line,
+    print_table,
+)
 
-from vitfit.cli import options
-from vitfit.cli.output import leads_the_run, print_json, print_line, print_table, showing_progress
+if TYPE_CHECKING:
+    from vitfit.commands.train import TrainResult
 
 
-def train(
-    model: options.Model,
-    data: options.DataArgument,
-    output: options.Output,
-    size: options.Size = None,
-    crop: options.Crop = None,
-    group: options.Group = None,
-    no_group: options.NoGroup = False,
-    time: options.Time = None,
-    steps: options.Steps = None,
-    head: options.Head = "auto",
-    blocks: options.Blocks = None,
-    unfreeze: options.Unfreeze = "all",
-    augment: options.Augment = "auto",
-    batch_size: options.BatchSize = None,
-    min_recall: options.MinRecall = None,
-    teacher: Annotated[
-        str | None,
-        Option(metavar="MODEL", help="Distil from this model.", rich_help_panel="Training"),
-    ] = None,
-    seed: options.Seed = 0,
-    device: options.Device = "auto",
-    resume: options.Resume = False,
-    overwrite: options.Overwrite = False,
-    json: options.Json = False,
-) -> None:
-    """Teach a model your classes, in ten minutes unless told otherwise."""
-    from vitfit.commands.train import train
-
-    with showing_progress():
-        result = train(
-            model,
-            data,
-            output,
-            size=size,
-            crop=crop,
-            group=group,
-            no_group=no_group,
-            time=time,
-            steps=steps,
-            head=head,
-            blocks=blocks,
-            unfreeze=unfreeze,
-            augment=augment,
-            batch_size=batch_size,
-            min_recall=options.recalls(min_recall),
-            teacher=teacher,
-            seed=seed,
-            device=device,
-            resume=resume,
-            overwrite=overwrite,
-        )
+def show(result: "TrainResult", data: Path, output: Path, json: bool) -> None:
     if not leads_the_run():
         return
     if json:

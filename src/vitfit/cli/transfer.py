@@ -1,12 +1,12 @@
-"""`vitfit transfer`."""
+"""Move a model to another size, patch, channels or classes, and repair what that costs.
+
+For a model that states its own normalisation, --mean and --std give it a new one.
+"""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import TYPE_CHECKING
 
-from typer import Option
-
-from vitfit.cli import described, options
-from vitfit.cli.output import print_json, print_line, print_table, showing_progress
+from vitfit.cli.output import print_json, print_line, print_table
 
 if TYPE_CHECKING:
     from vitfit.adaptation.repair import Findings
@@ -14,80 +14,7 @@ if TYPE_CHECKING:
     from vitfit.contract import Contract
 
 
-def transfer(
-    model: options.Model,
-    output: options.Output,
-    size: Annotated[
-        str | None, Option(metavar="HxW", help="The new size, such as 640x256 or 384.")
-    ] = None,
-    images: Annotated[
-        list[Path] | None,
-        Option(
-            "--images",
-            metavar="IMAGES",
-            help="Unlabelled images on which to measure and repair: files or folders.",
-        ),
-    ] = None,
-    patch: Annotated[str | None, Option(metavar="P", help="A new patch size.")] = None,
-    channels: Annotated[
-        int | None, Option(metavar="N", help="1 for grey, 4 or more for bands.")
-    ] = None,
-    channel_order: Annotated[
-        Literal["rgb", "bgr", "grey", "bands"] | None, Option(help="What the channels are.")
-    ] = None,
-    labels: Annotated[
-        str | None, Option(metavar="A,B|FILE.txt", help="New classes. Known ones keep their rows.")
-    ] = None,
-    method: Annotated[
-        Literal["auto", "timm", "transformers", "torchvision"],
-        Option(help="A library's name gives exactly its resize, and no repair."),
-    ] = "auto",
-    crop: options.Crop = None,
-    steps: Annotated[
-        int | None, Option(min=0, metavar="N", help="More or less repair than the default.")
-    ] = None,
-    time: Annotated[
-        str | None, Option(metavar="DURATION", help="Cut the repair short to fit, such as 2m.")
-    ] = None,
-    arch: described.Arch = None,
-    from_size: described.FromSize = None,
-    mean: described.Mean = None,
-    std: described.Std = None,
-    from_labels: described.FromLabels = None,
-    seed: options.Seed = 0,
-    device: options.Device = "auto",
-    overwrite: options.Overwrite = False,
-    json: options.Json = False,
-) -> None:
-    """Move a model to another size, patch, channels or classes, and repair what that costs.
-
-    For a model that states its own normalisation, --mean and --std give it a new one.
-    """
-    from vitfit.commands.transfer import transfer
-
-    with showing_progress():
-        result = transfer(
-            model,
-            output,
-            size=size,
-            patch=patch,
-            channels=channels,
-            channel_order=channel_order,
-            labels=labels,
-            images=images,
-            method=method,
-            crop=crop,
-            steps=steps,
-            time=time,
-            arch=arch,
-            from_size=from_size,
-            mean=mean,
-            std=std,
-            from_labels=from_labels,
-            seed=seed,
-            device=device,
-            overwrite=overwrite,
-        )
+def show(result: "Transfer", output: Path, json: bool) -> None:
     if json:
         extras = {"findings": result.findings, "notes": result.notes}
         print_json({"path": output, **dict(result.bundle.contract), **extras})

@@ -1,47 +1,53 @@
 """`audit`: has new data drifted from the reference?"""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
+from typing import Annotated
 
 import numpy as np
 
-from vitfit import staging
+from vitfit import options, staging
 from vitfit.data.attributes import automatic_columns, wanted_columns
 from vitfit.data.dataset import UNKNOWN, Dataset, match_classes
-from vitfit.data.listing import Places, list_images
+from vitfit.data.listing import list_images
 from vitfit.data.survey import Survey, survey_each
 from vitfit.errors import InputError
 from vitfit.evaluation.appearance import appearances
 from vitfit.evaluation.drift import Audit, Observed, find_drift
+from vitfit.options import Option, Paths, listed
 from vitfit.pipeline import Pipeline
 from vitfit.progress import log, track
 from vitfit.report.contact_sheet import contact_sheet
-from vitfit.runtime import Device
 from vitfit.workflows.checks import check_any_exists
 from vitfit.workflows.opening import open_pipeline
 
+_PLACES = "A file or folder (repeat for more), or a table."
 _SHEET_ROWS = 8
 
 
-@staging.one_run()
+@options.command
 def audit(
-    model: str | Path,
+    model: options.Model,
     *,
-    reference: Places,
-    images: Places,
-    group: str | None = None,
-    no_group: bool = False,
-    slice: Iterable[str] | None = None,
-    output: str | Path | None = None,
-    overwrite: bool = False,
-    device: Device = "auto",
-    seed: int = 0,
+    reference: Annotated[
+        Paths, Option(f"Images that the model is good on. {_PLACES}", "IMAGES", several=True)
+    ],
+    images: Annotated[Paths, Option(f"The new images. {_PLACES}", "IMAGES", several=True)],
+    group: options.Group = None,
+    no_group: options.NoGroup = False,
+    slice: options.Slices = None,
+    output: Annotated[
+        str | Path | None, Option("Draw examples into this .jpg or .png.", "FILE")
+    ] = None,
+    overwrite: options.Overwrite = False,
+    device: options.Device = "auto",
+    seed: options.Seed = 0,
 ) -> Audit:
     """Compare new images with a reference, in the model's embedding and in plain statistics.
 
     Each side is files and folders, or a table. `output` is a JPEG or PNG file of examples.
     """
-    sides = [[side] if isinstance(side, str | Path) else [*side] for side in (reference, images)]
+    sides = listed(reference), listed(images)
     if output is not None:
         if Path(output).suffix.lower() not in (".jpg", ".jpeg", ".png"):
             raise InputError(f"{output} is to hold a picture of examples: end it in .jpg or .png")
@@ -56,7 +62,7 @@ def audit(
     if output is not None:  # A folder or a table may list an earlier picture of examples.
         staging.reserve(Path(output), overwrite=overwrite, inputs=[*old.paths, *new.paths])
     old_survey, new_survey = survey_each([old.paths, new.paths])
-    wanted = wanted_columns(new, automatic_columns(new_survey), slice or ())
+    wanted = wanted_columns(new, automatic_columns(new_survey), listed(slice))
     columns = wanted | _telling(_origins(old, old_survey), _origins(new, new_survey))
     result = find_drift(observe(pipeline, old), observe(pipeline, new), columns, seed)
     if output is not None:

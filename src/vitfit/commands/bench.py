@@ -2,11 +2,11 @@
 
 import math
 from collections.abc import Sequence
-from pathlib import Path
+from typing import Annotated
 
 import numpy as np
 
-from vitfit import units
+from vitfit import options, units
 from vitfit.contract import Record
 from vitfit.data.survey import survey
 from vitfit.errors import InputError
@@ -14,8 +14,8 @@ from vitfit.evaluation.hardware import Hardware, this_hardware
 from vitfit.evaluation.latency import RUNS_FOR, Timing, time_pipelines
 from vitfit.geometry import Size
 from vitfit.images.files import find_images
+from vitfit.options import Option, Paths, listed
 from vitfit.progress import track
-from vitfit.runtime import Device
 from vitfit.workflows.loaded_model import load_all, other_differences
 
 MOST_IMAGES = 256
@@ -37,24 +37,31 @@ class BenchResult(Record):
     """One for each batch size and model."""
 
 
+@options.command
 def bench(
-    models: str | Path | Sequence[str | Path],
-    images: str | Path | Sequence[str | Path],
+    models: options.Models,
+    images: Annotated[Paths, Option("A file or folder. Repeat for more.", "IMAGES", several=True)],
     *,
-    batch: int | Sequence[int] = 1,
-    runs: int | None = None,
-    time: str | float | None = None,
-    device: Device = "auto",
+    batch: Annotated[
+        int | Sequence[int],
+        Option("A batch size; 1 if not set. Repeat for more.", "N", several=True),
+    ] = 1,
+    runs: Annotated[
+        int | None, Option("Timed runs of each model; 200 if not set.", "N", least=RUNS_FOR[50])
+    ] = None,
+    time: Annotated[
+        str | float | None,
+        Option("Stop timing after this long; 1m unless --runs is set.", "DURATION"),
+    ] = None,
+    device: options.Device = "auto",
 ) -> BenchResult:
     """Time the models in turn on the same files, at each batch size.
 
     By default that is enough runs for a p99, or a minute if that is over sooner.
     """
-    batches = [batch] if isinstance(batch, int) else list(batch)
+    batches = listed(batch)
     if not batches or not all(1 <= size <= LARGEST_BATCH for size in batches):
         raise InputError(f"cannot time batches of {batch}: use sizes from 1 to {LARGEST_BATCH}")
-    if runs is not None and runs < RUNS_FOR[50]:
-        raise InputError(f"{runs} runs are too few for a median: use at least {RUNS_FOR[50]}")
     seconds = math.inf if runs else DEFAULT_SECONDS
     if time is not None:
         seconds = units.seconds(time)

@@ -2,12 +2,13 @@
 
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Literal
+from typing import Annotated
 
-from vitfit import staging
+from vitfit import options
 from vitfit.costing.arithmetic import VIT_BASE, work
 from vitfit.errors import InputError
 from vitfit.geometry import Grid, Size, SizeLike, grid_of, parse_size
+from vitfit.options import Argument, Option
 from vitfit.workflows.model_shape import read_shape
 
 
@@ -34,16 +35,28 @@ class Cost:
     """Each count, and the latency, over that of the first size."""
 
 
-@staging.one_run()
+def _split(words: list[str]) -> list[str]:
+    return [size for word in words for size in word.split(",") if size]
+
+
+@options.command
 def cost(
-    model: str | Path | None = None,
+    model: Annotated[
+        str | Path | None,
+        Argument(f"{options.MODEL.help} By default, ViT-B/16.", "MODEL", typed=str),
+    ] = None,
     *,
-    size: SizeLike | list[SizeLike] | None = None,
-    patch: SizeLike | None = None,
-    measure: bool = False,
-    plot: str | Path | None = None,
-    device: Literal["auto", "cpu", "cuda"] = "auto",
-    overwrite: bool = False,
+    size: Annotated[
+        SizeLike | list[SizeLike] | None,
+        Option("One or more, as in --size 224 384 640x256.", "HxW...", several=True, parse=_split),
+    ] = None,
+    patch: Annotated[SizeLike | None, Option("A patch size other than the model's.", "P")] = None,
+    measure: Annotated[bool, Option("Also time the model on this machine.")] = False,
+    plot: Annotated[
+        str | Path | None, Option("Draw the ratios in a .png, .svg or .pdf file.", "FILE")
+    ] = None,
+    device: options.Device = "auto",
+    overwrite: options.Overwrite = False,
 ) -> list[Cost]:
     """The cost of `model`, or of ViT-B/16, at a size or a list of sizes; by default at its own.
 

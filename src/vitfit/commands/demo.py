@@ -2,10 +2,10 @@
 
 from pathlib import Path
 
-from vitfit import bundle, staging, units
+from vitfit import bundle, options, staging
 from vitfit.commands.fit import fit
+from vitfit.deadline import Deadline
 from vitfit.progress import log
-from vitfit.runtime import Device
 from vitfit.workflows.drawn_receipts import draw_receipts
 from vitfit.workflows.fit_request import FitResult
 
@@ -14,19 +14,19 @@ NOTE = "These receipts, their defects and their cameras are all drawn. None is a
 _MARKER = "DRAWN.txt"
 
 
-@staging.one_run()
+@options.command
 def demo(
-    output: str | Path = "vitfit-demo",
+    output: options.Output = "vitfit-demo",
     *,
     model: str | Path = MODEL,
-    time: str | float = "4m",
-    device: Device = "auto",
-    resume: bool = False,
-    overwrite: bool = False,
+    time: options.Time = "4m",
+    device: options.Device = "auto",
+    resume: options.Resume = False,
+    overwrite: options.Overwrite = False,
 ) -> FitResult:
     """Draw receipts into OUTPUT/receipts, and fit a model to them in OUTPUT/model."""
     receipts, fitted = Path(output) / "receipts", Path(output) / "model"
-    units.seconds(time)
+    Deadline.after(time)
     with staging.one_run():  # The fit reserves it for itself.
         bundle.check_destination(fitted, overwrite=overwrite, inputs=[model])
     staging.reserve(receipts, overwrite=True, marker=_MARKER)

@@ -1,20 +1,18 @@
 """Class or patch vectors for many images, in a file."""
 
 from collections import deque
-from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import Annotated, Literal
 
-from vitfit import staging
-from vitfit.contract import Crop
+from vitfit import options
 from vitfit.costing.tiling import Tiling
 from vitfit.errors import InputError
 from vitfit.geometry import Grid, Size, SizeLike
 from vitfit.images.files import find_images
 from vitfit.multimodal.vector_file import Kind, check_vector_file, vector_file
+from vitfit.options import Option
 from vitfit.progress import track
-from vitfit.runtime import Device
 from vitfit.workflows.checks import check_any_exists, check_model
 
 
@@ -32,20 +30,28 @@ class Embedding:
     """Why each file that was left out could not be read."""
 
 
-@staging.one_run()
+@options.command
 def embed(
-    model: str | Path,
-    images: str | Path | Sequence[str | Path],
-    output: str | Path,
+    model: options.Model,
+    images: options.Images,
+    output: Annotated[str | Path, Option("An .npz or .safetensors file.", "FILE")],
     *,
-    vectors: Kind | None = None,
-    detail: Literal["low", "high"] = "low",
-    pool: int = 1,
-    tile: int = 512,
-    size: SizeLike | None = None,
-    crop: Crop | None = None,
-    device: Device = "auto",
-    overwrite: bool = False,
+    vectors: Annotated[
+        Kind | None, Option("By default class, or patches with --detail high or --pool.")
+    ] = None,
+    detail: Annotated[
+        Literal["low", "high"], Option("low: one view. high: that overview, then tiles.")
+    ] = "low",
+    pool: Annotated[int, Option("Average each N x N group of patches.", "N", least=1)] = 1,
+    tile: Annotated[
+        int, Option("The most pixels of the image in a tile's side.", "PX", least=1)
+    ] = 512,
+    size: Annotated[
+        SizeLike | None, Option("Read each view at this size, not the model's own.", "HxW")
+    ] = None,
+    crop: options.Crop = None,
+    device: options.Device = "auto",
+    overwrite: options.Overwrite = False,
 ) -> Embedding | None:
     """Write the vectors of `images` to an .npz or .safetensors file.
 
@@ -53,7 +59,8 @@ def embed(
     the first process writes the file and returns the summary; the others return None.
     """
     kind = vectors or ("patches" if detail == "high" or pool > 1 else "class")
-    _check_options(kind, detail, pool, tile)
+    if kind == "class" and pool > 1:
+        raise InputError("--pool merges patches, and a view has one class vector: leave one out")
     output = Path(output)
     check_model(model, size)
     found = find_images(images)
@@ -101,14 +108,3 @@ def embed(
         deque(items, maxlen=0)  # Drawing the items does this process's share of the work.
     summary = distributed.lead(write)
     return summary if distributed.leads else None
-
-
-def _check_options(kind: str, detail: str, pool: int, tile: int) -> None:
-    if kind not in ("class", "patches"):
-        raise InputError(f"--vectors is {kind!r}: use class or patches")
-    if detail not in ("low", "high"):
-        raise InputError(f"--detail is {detail!r}: use low or high")
-    if min(pool, tile) < 1:
-        raise InputError("--pool and --tile must be at least 1")
-    if kind == "class" and pool > 1:
-        raise InputError("--pool merges patches, and a view has one class vector: leave one out")

@@ -1,18 +1,18 @@
 """`eval`: how well models do on labelled images, and how they differ."""
 
-from collections.abc import Iterable, Sequence
 from pathlib import Path
+from typing import Annotated
 
-from vitfit import staging
+from vitfit import options
 from vitfit.contract import Record
 from vitfit.data.attributes import check_slice_names
 from vitfit.data.dataset import match_classes
 from vitfit.data.leaks.duplicates import Leak
 from vitfit.evaluation.accuracy import Evaluation
 from vitfit.evaluation.compare import Comparison
+from vitfit.options import Option, listed
 from vitfit.report.records import Report
 from vitfit.report.write import check_report_folder, publish_report
-from vitfit.runtime import Device
 from vitfit.workflows.evaluation_set import EvaluationSet, read_test_data
 from vitfit.workflows.evidence import Assessment
 from vitfit.workflows.loaded_model import load_all, other_differences
@@ -32,18 +32,18 @@ class EvalResult(Record):
     warnings: tuple[str, ...]
 
 
-@staging.one_run()
+@options.command
 def eval(
-    models: str | Path | Sequence[str | Path],
-    data: str | Path,
+    models: options.Models,
+    data: Annotated[str | Path, Option(options.DATA, "DATA")],
     *,
-    group: str | None = None,
-    no_group: bool = False,
-    held_out: bool = False,
-    slice: str | Iterable[str] = (),
-    device: Device = "auto",
-    report: str | Path | None = None,
-    overwrite: bool = False,
+    group: options.Group = None,
+    no_group: options.NoGroup = False,
+    held_out: options.HeldOut = False,
+    slice: options.Slices = (),
+    device: options.Device = "auto",
+    report: options.Report = None,
+    overwrite: options.Overwrite = False,
 ) -> EvalResult:
     """Score each model on `data`, and compare each later one with the first.
 
@@ -51,9 +51,8 @@ def eval(
     """
     if report:
         check_report_folder(report, overwrite=overwrite)
-    listed = [models] if isinstance(models, str | Path) else models
-    dataset = read_test_data(data, listed[::-1], group=group, no_group=no_group, held_out=held_out)
-    slices = [slice] if isinstance(slice, str) else list(slice)
+    models, slices = listed(models), listed(slice)
+    dataset = read_test_data(data, models[::-1], group=group, no_group=no_group, held_out=held_out)
     check_slice_names(dataset, slices)
     loaded_models = load_all(models, device)
     for loaded in loaded_models:

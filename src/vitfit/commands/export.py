@@ -1,17 +1,18 @@
 """`export`: a model that another library loads without vitfit."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal, get_args
+from typing import TYPE_CHECKING, Annotated, Literal, Unpack
 
-from vitfit import bundle, staging
+from vitfit import bundle, options, staging
 from vitfit.commands.load import load
 from vitfit.contract import Contract
 from vitfit.errors import InputError
-from vitfit.geometry import SizeLike
+from vitfit.options import Option
 from vitfit.progress import log, task
-from vitfit.workflows.described import Names, Numbers
+from vitfit.workflows.described import BareWeights
 
 if TYPE_CHECKING:
     from vitfit.models.model import Model
@@ -29,36 +30,37 @@ class Export:
     """The names of an ONNX graph's outputs."""
 
 
-@staging.one_run()
+def _block_numbers(text: str) -> list[int]:
+    if not re.fullmatch(r"\s*-?\d+\s*(,\s*-?\d+\s*)*", text):
+        raise InputError(f"--layers {text} is not a list of block numbers, such as 2,5,11")
+    return [int(layer) for layer in text.split(",")]
+
+
+@options.command
 def export(
-    model: str | Path,
-    output: str | Path,
+    model: options.Model,
+    output: options.Output,
     *,
-    to: Library,
-    layers: Sequence[int] | None = None,
-    arch: str | None = None,
-    from_size: SizeLike | None = None,
-    mean: Numbers | None = None,
-    std: Numbers | None = None,
-    from_labels: Names | None = None,
-    overwrite: bool = False,
+    to: Annotated[Library, Option("The library that will load it.")],
+    layers: Annotated[
+        Sequence[int] | None,
+        Option("Give these blocks' feature maps (ONNX only).", "2,5,11", parse=_block_numbers),
+    ] = None,
+    overwrite: options.Overwrite = False,
+    **described: Unpack[BareWeights],
 ) -> Export:
     """Write a folder or, for an output named *.onnx, one file that carries its contract.
 
     `layers` makes an ONNX graph of those blocks' feature maps.
     """
     output = Path(output)
-    if to not in get_args(Library):
-        raise InputError(f"cannot export to {to!r}: use timm, transformers or onnx")
     if layers and to != "onnx":
         raise InputError(f"--layers is for --to onnx: {to} gives feature maps by itself")
     marker = None if to == "onnx" and output.suffix == ".onnx" else CONTRACT_FILE
     if bundle.is_bundle(output.parent) and output.name == bundle.GRAPH:
         raise InputError(f"{output} would be part of a bundle: choose another output")
     staging.reserve(output, overwrite=overwrite, marker=marker, inputs=[model])
-    loaded = load(
-        model, arch=arch, from_size=from_size, mean=mean, std=std, from_labels=from_labels
-    )
+    loaded = load(model, **described)
     source = bundle.open_bundle(model) if bundle.is_bundle(model) else None
     served = source.read(bundle.GRAPH) if source and source.graph else None
     _note_what_stays_behind(loaded, optimised=bool(served) and to != "onnx")

@@ -1,80 +1,65 @@
 """`fit`: the whole job, from a pretrained model and labelled images to a verdict."""
 
-from collections.abc import Iterable, Mapping
 from pathlib import Path
+from typing import Annotated, Unpack
 
-from vitfit import bundle, staging
-from vitfit.contract import Crop
+from vitfit import bundle, options
 from vitfit.data.attributes import check_slices
 from vitfit.data.splits import prepare_splits
 from vitfit.deadline import Deadline
-from vitfit.geometry import SizeLike
-from vitfit.release.policy import read_policy
-from vitfit.runtime import Device
-from vitfit.training.recipe import Augment, Head, Recipe, Unfreeze
+from vitfit.options import Option
+from vitfit.release.registry import DEFAULT_REGISTRY
+from vitfit.training.recipe import DEFAULT_TIME, Recipe
 from vitfit.workflows.checks import check_model
 from vitfit.workflows.fit_request import FitRequest, FitResult, check_fit
 from vitfit.workflows.gate import model_to_replace
-from vitfit.workflows.inherited import inherited_policy, under_policy
+from vitfit.workflows.inherited import RecipeOptions, given_policy, inherited_policy, under_policy
 from vitfit.workflows.loaded_model import histories_of
 from vitfit.workflows.opening import as_bundle
 
 
-@staging.one_run()
+class FitOptions(options.PolicyOptions, RecipeOptions):
+    """Both groups, since a function can take only one."""
+
+
+@options.command
 def fit(
-    model: str | Path,
-    data: str | Path,
-    output: str | Path,
+    model: options.Model,
+    data: options.Data,
+    output: options.Output,
     *,
-    size: SizeLike | None = None,
-    crop: Crop | None = None,
-    test: str | Path | None = None,
-    group: str | None = None,
-    no_group: bool = False,
-    slice: str | Iterable[str] = (),
-    time: str | float = "10m",
-    max_latency: str | float | None = None,
-    max_memory: str | float | None = None,
-    max_drop: float | None = None,
-    margin: float | None = None,
-    min_recall: Mapping[str, float] | None = None,
-    against: str | Path | None = None,
-    registry: str | Path = "registry",
-    compare: str | Path | None = None,
-    learning_curve: bool = False,
-    head: Head = "auto",
-    blocks: int | None = None,
-    unfreeze: Unfreeze = "all",
-    augment: Augment = "auto",
-    steps: int | None = None,
-    note: str | None = None,
-    seed: int = 0,
-    device: Device = "auto",
-    resume: bool = False,
-    overwrite: bool = False,
+    size: options.Size = None,
+    crop: options.Crop = None,
+    test: Annotated[
+        str | Path | None, Option("Test data. If not given, some is held out.", "DATA")
+    ] = None,
+    group: options.Group = None,
+    no_group: options.NoGroup = False,
+    time: options.Time = DEFAULT_TIME,
+    max_drop: options.MaxDrop = None,
+    against: Annotated[
+        str | Path | None, Option("The model that this one is to replace.", "MODEL|live", typed=str)
+    ] = None,
+    registry: options.Registry = DEFAULT_REGISTRY,
+    compare: Annotated[
+        str | Path | None,
+        Option("Train this too, such as a CNN.", "MODEL", typed=str, panel="Report"),
+    ] = None,
+    learning_curve: Annotated[bool, Option("Train on fewer labels too.", panel="Report")] = False,
+    note: Annotated[str | None, Option("A remark on the data.", panel="Report")] = None,
+    seed: options.Seed = 0,
+    device: options.Device = "auto",
+    resume: options.Resume = False,
+    overwrite: options.Overwrite = False,
+    **choices: Unpack[FitOptions],
 ) -> FitResult:
     """Transfer, train, optimise, gate and report, all within `time`.
 
     The bundle is written whatever the verdict. `note` is a remark on the data, for the report.
     """
     deadline = Deadline.after(time)
-    given = read_policy(
-        flags={
-            "margin": margin,
-            "max_latency": max_latency,
-            "max_memory": max_memory,
-            "min_recall": min_recall,
-            "slices": (slice,) if isinstance(slice, str) else tuple(slice),
-        }
-    )
-    recipe = Recipe(
-        head=head,
-        blocks=blocks,
-        unfreeze=unfreeze,
-        augment=augment,
-        steps=steps,
-        seed=seed,
-    )
+    given = given_policy(choices)
+    recipe = Recipe(**options.members(RecipeOptions, choices), seed=seed)
     check_fit(size, max_drop)
     bundle.check_destination(
         output, overwrite=overwrite, inputs=(model, data, test, against, compare)

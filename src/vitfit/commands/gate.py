@@ -1,43 +1,46 @@
 """`gate`: may this model take the place of that one?"""
 
-from collections.abc import Iterable, Mapping
 from pathlib import Path
+from typing import Annotated, Unpack
 
-from vitfit import staging
+from vitfit import options
 from vitfit.data.attributes import check_slice_names
 from vitfit.errors import InputError
+from vitfit.options import Option
 from vitfit.progress import log
-from vitfit.release.policy import Policy, read_policy
+from vitfit.release.policy import Policy
+from vitfit.release.registry import DEFAULT_REGISTRY
 from vitfit.release.verdicts import remembered_policy
 from vitfit.report.records import Report, as_text
 from vitfit.report.write import check_report_folder, publish_report
-from vitfit.runtime import Device
 from vitfit.workflows.evaluation_set import (
     read_test_data,
 )
 from vitfit.workflows.gate import BASELINE, GateResult, model_to_replace, run_gate
+from vitfit.workflows.inherited import given_policy
 from vitfit.workflows.opening import as_bundle
 
 
-@staging.one_run()
+@options.command
 def gate(
-    model: str | Path,
-    against: str | Path | None = None,
-    data: str | Path | None = None,
+    model: options.Model,
+    against: Annotated[
+        str | Path | None,
+        Option("The model to replace. Leave out for a first release.", "MODEL|live", typed=str),
+    ] = None,
+    data: Annotated[str | Path | None, Option(options.DATA, "DATA", required=True)] = None,
     *,
-    group: str | None = None,
-    no_group: bool = False,
-    held_out: bool = False,
-    slice: str | Iterable[str] = (),
-    margin: float | None = None,
-    max_latency: str | float | None = None,
-    max_memory: str | float | None = None,
-    min_recall: Mapping[str, float] | None = None,
-    policy: str | Path | None = None,
-    registry: str | Path = "registry",
-    device: Device = "auto",
-    report: str | Path | None = None,
-    overwrite: bool = False,
+    group: options.Group = None,
+    no_group: options.NoGroup = False,
+    held_out: options.HeldOut = False,
+    policy: Annotated[
+        str | Path | None, Option("Rules in TOML. Flags take their keys' place.", "FILE")
+    ] = None,
+    registry: options.Registry = DEFAULT_REGISTRY,
+    device: options.Device = "auto",
+    report: options.Report = None,
+    overwrite: options.Overwrite = False,
+    **demands: Unpack[options.PolicyOptions],
 ) -> GateResult:
     """Judge `model` as a first release, or against another model or "live", and store the verdict.
 
@@ -46,14 +49,7 @@ def gate(
     """
     if data is None:
         raise InputError("the gate needs test images: give --data")
-    flags = {
-        "margin": margin,
-        "max_latency": max_latency,
-        "max_memory": max_memory,
-        "min_recall": min_recall,
-        "slices": ((slice,) if isinstance(slice, str) else tuple(slice)) or None,
-    }
-    given = read_policy(policy, flags)
+    given = given_policy(demands, policy)
     if report:
         check_report_folder(report, overwrite=overwrite)
     candidate = as_bundle(model)

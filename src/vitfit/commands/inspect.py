@@ -2,18 +2,18 @@
 
 from dataclasses import dataclass
 from importlib.util import find_spec
-from pathlib import Path
-from typing import Any
+from typing import Annotated, Any, Unpack
 
+from vitfit import options
 from vitfit.bundle import Bundle, Manifest, is_bundle, open_bundle
 from vitfit.commands.load import load
 from vitfit.errors import InputError
-from vitfit.geometry import SizeLike
 from vitfit.models.source import check_source
+from vitfit.options import Option
 from vitfit.runtime import PYTORCH, RUNTIMES
 from vitfit.runtimes import reference_output
 from vitfit.runtimes.reference_output import ReferenceOutput, Replay
-from vitfit.workflows.described import Names, Numbers
+from vitfit.workflows.described import BareWeights
 
 
 @dataclass(frozen=True)
@@ -38,18 +38,17 @@ class Inspection:
         }
 
 
+@options.command
 def inspect(
-    model: str | Path,
+    model: options.Model,
     *,
-    verify: bool = False,
-    arch: str | None = None,
-    from_size: SizeLike | None = None,
-    mean: Numbers | None = None,
-    std: Numbers | None = None,
-    from_labels: Names | None = None,
+    verify: Annotated[
+        bool, Option("Replay the fixed image, and compare with what is stored.")
+    ] = False,
+    **described: Unpack[BareWeights],
 ) -> Inspection:
     """Describe a model. `verify` also replays a bundle's fixed image, and raises if it differs."""
-    if is_bundle(model) and not (arch or from_size or mean or std or from_labels):
+    if is_bundle(model) and not any(described.values()):
         bundle = open_bundle(model)
         before, after = (
             reference_output.stored(bundle, name) if name in bundle.manifest.checksums else None
@@ -62,10 +61,7 @@ def inspect(
         raise InputError(
             f"{model} is not a bundle, so it has nothing to replay: leave out --verify"
         )
-    loaded = load(
-        model, arch=arch, from_size=from_size, mean=mean, std=std, from_labels=from_labels
-    )
-    return Inspection(str(model), loaded.manifest)
+    return Inspection(str(model), load(model, **described).manifest)
 
 
 def _replays(bundle: Bundle) -> tuple[Replay, ...]:

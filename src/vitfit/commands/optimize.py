@@ -3,10 +3,11 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Annotated
 
 import numpy as np
 
-from vitfit import bundle, staging
+from vitfit import bundle, options
 from vitfit.compression.config import DEFAULT_DROP, SearchConfig, check_drop
 from vitfit.data.attributes import absent_slices, check_slices
 from vitfit.data.dataset import Dataset
@@ -17,10 +18,10 @@ from vitfit.data.survey import survey
 from vitfit.deadline import Deadline
 from vitfit.errors import InputError
 from vitfit.images.files import find_images
+from vitfit.options import Option, Paths, listed
 from vitfit.release.policy import Policy, read_policy
 from vitfit.release.verdicts import remembered_policy
 from vitfit.report.records import Candidate, Optimisation, Report
-from vitfit.runtime import Device
 from vitfit.training.recipe import DEFAULT_TIME
 from vitfit.workflows.checks import check_model
 from vitfit.workflows.inherited import with_policy
@@ -44,22 +45,26 @@ class OptimizeResult:
     optimisation: Optimisation
 
 
-@staging.one_run()
+@options.command
 def optimize(
-    model: str | Path,
-    output: str | Path,
+    model: options.Model,
+    output: options.Output,
     *,
-    images: str | Path | Iterable[str | Path] | None = None,
-    data: str | Path | None = None,
-    group: str | None = None,
-    no_group: bool = False,
-    slice: str | Iterable[str] = (),
-    max_drop: float | None = None,
-    max_latency: str | float | None = None,
-    time: str | float = DEFAULT_TIME,
-    seed: int = 0,
-    device: Device = "auto",
-    overwrite: bool = False,
+    images: Annotated[
+        Paths | None, Option("Unlabelled images. Repeat for more.", "IMAGES", several=True)
+    ] = None,
+    data: Annotated[
+        str | Path | None, Option("Labelled images, instead of --images.", "DATA")
+    ] = None,
+    group: options.Group = None,
+    no_group: options.NoGroup = False,
+    slice: options.Slices = (),
+    max_drop: options.MaxDrop = None,
+    max_latency: options.MaxLatency = None,
+    time: options.Time = DEFAULT_TIME,
+    seed: options.Seed = 0,
+    device: options.Device = "auto",
+    overwrite: options.Overwrite = False,
 ) -> OptimizeResult:
     """Write `model` with the fastest graph that loses at most `max_drop` points (default 1).
 
@@ -67,7 +72,7 @@ def optimize(
     trains; the graph is scored and timed on the processor, which serves it.
     """
     deadline = Deadline.after(time)
-    wanted = (slice,) if isinstance(slice, str) else tuple(slice)
+    wanted = tuple(listed(slice))
     given = read_policy(flags={"max_latency": max_latency, "slices": wanted})
     check_drop(max_drop)
     if (images is None) == (data is None):

@@ -1,15 +1,16 @@
 """Classify images."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Annotated
 
-from vitfit import staging
+from vitfit import options
 from vitfit.errors import InputError
 from vitfit.heatmap import heat_picture
 from vitfit.images.files import find_images
 from vitfit.multimodal.folders import check_folder, indexed_folder, output_stems
+from vitfit.options import Option, Paths, listed
 from vitfit.progress import track
 from vitfit.runtime import Device
 from vitfit.task import Answer
@@ -19,8 +20,6 @@ if TYPE_CHECKING:
     from PIL.Image import Image
 
     from vitfit.models.model import Model
-
-Images = str | Path | Iterable[str | Path]
 
 HEATMAP_INDEX = "heatmaps.json"
 
@@ -55,16 +54,16 @@ class Predictor:
         self.contract = self._pipeline.contract
         self.labels = self.contract.labels
 
-    def predict(self, paths: Images) -> list[Prediction]:
+    def predict(self, paths: Paths) -> list[Prediction]:
         """An answer for each image, in order. One InputError names every unreadable file."""
         results = list(self.stream(paths))
         if errors := [result.error for result in results if isinstance(result, Unreadable)]:
             raise InputError("\n".join(errors))
         return [result for result in results if isinstance(result, Prediction)]
 
-    def stream(self, paths: Images) -> Iterator[Prediction | Unreadable]:
+    def stream(self, paths: Paths) -> Iterator[Prediction | Unreadable]:
         """Yield each answer as it is ready, and go on past files that cannot be read."""
-        given = [paths] if isinstance(paths, str | Path) else list(paths)
+        given = listed(paths)
         files = find_images(given) if given else []
         for path, result in zip(files, self._pipeline.stream(files), strict=True):
             if isinstance(result, InputError):
@@ -77,14 +76,16 @@ class Predictor:
         return heat_picture(self._pipeline, prediction.path)
 
 
-@staging.one_run()
+@options.command
 def predict(
-    model: "str | Path | Model",
-    images: Images,
+    model: Annotated["str | Path | Model", options.MODEL],
+    images: options.Images,
     *,
-    heatmaps: str | Path | None = None,
-    overwrite: bool = False,
-    device: Device = "auto",
+    heatmaps: Annotated[
+        str | Path | None, Option("Also draw where the model found its evidence.", "DIR")
+    ] = None,
+    overwrite: options.Overwrite = False,
+    device: options.Device = "auto",
 ) -> list[Prediction | Unreadable]:
     """A result for each image, in order. `heatmaps` is a folder to write a picture of each into."""
     files = find_images(images)

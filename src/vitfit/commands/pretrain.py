@@ -1,12 +1,10 @@
 """`pretrain`: adapt a model to unlabelled images."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import get_args
+from typing import Annotated
 
-from vitfit import bundle, staging
-from vitfit.contract import Crop
+from vitfit import bundle, options
 from vitfit.data.survey import survey
 from vitfit.deadline import Deadline
 from vitfit.errors import InputError
@@ -14,8 +12,8 @@ from vitfit.geometry import SizeLike, parse_size
 from vitfit.images.files import find_images
 from vitfit.images.framing import crop_to_learn_with, orientation_note
 from vitfit.images.samples import shared_range
+from vitfit.options import Option
 from vitfit.progress import log
-from vitfit.runtime import Device
 from vitfit.training.recipe import DEFAULT_TIME, Method, Recipe
 from vitfit.workflows.checks import check_model
 
@@ -35,27 +33,29 @@ class PretrainResult:
     reconstructions: Path | None
 
 
-@staging.one_run()
+@options.command
 def pretrain(
-    model: str | Path,
-    images: str | Path | Iterable[str | Path],
-    output: str | Path,
+    model: options.Model,
+    images: options.Images,
+    output: options.Output,
     *,
-    method: Method,
-    size: SizeLike | None = None,
-    crop: Crop | None = None,
-    time: str | float | None = None,
-    steps: int | None = None,
-    batch_size: int | None = None,
-    seed: int = 0,
-    device: Device = "auto",
-    resume: bool = False,
-    overwrite: bool = False,
+    method: Annotated[
+        Method, Option("mae redraws hidden patches; dino matches crops of one image.")
+    ],
+    size: Annotated[
+        SizeLike | None, Option("Height x width, or one number for a square.", "HxW")
+    ] = None,
+    crop: options.Crop = None,
+    time: options.Time = None,
+    steps: options.Steps = None,
+    batch_size: options.BatchSize = None,
+    seed: options.Seed = 0,
+    device: options.Device = "auto",
+    resume: options.Resume = False,
+    overwrite: options.Overwrite = False,
 ) -> PretrainResult:
     """Write a backbone for `train`. Without `time` or `steps`, it takes at most ten minutes."""
     deadline = Deadline.after(DEFAULT_TIME if time is None and steps is None else time)
-    if method not in get_args(Method):
-        raise InputError(f"{method!r} is not a method: use {' or '.join(get_args(Method))}")
     recipe = Recipe(steps=steps, batch_size=batch_size, seed=seed)
     wanted = None if size is None else parse_size(size)
     check_model(model, wanted)

@@ -1,16 +1,16 @@
 """Foreground masks and colour maps for images, with no labels."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Annotated
 
-from vitfit import staging
+from vitfit import options
 from vitfit.errors import InputError
 from vitfit.geometry import Size
 from vitfit.images.files import find_images
 from vitfit.multimodal.folders import check_folder, indexed_folder, output_stems
+from vitfit.options import Option
 from vitfit.progress import track
-from vitfit.runtime import Device
 from vitfit.workflows.checks import check_any_exists, check_model
 
 INDEX = "segments.json"
@@ -35,16 +35,20 @@ class Unread:
     error: str
 
 
-@staging.one_run()
+@options.command
 def segment(
-    model: str | Path,
-    images: str | Path | Sequence[str | Path],
-    output: str | Path,
+    model: options.Model,
+    images: options.Images,
+    output: Annotated[str | Path, Option("The folder for masks and overlays.", "DIR")],
     *,
-    patches: int = 1024,
-    alone: bool = False,
-    device: Device = "auto",
-    overwrite: bool = False,
+    patches: Annotated[
+        int, Option("Read each image as about N patches. More is finer, slower.", "N")
+    ] = 1024,
+    alone: Annotated[
+        bool, Option("Judge each image by itself, not by what the set shares.")
+    ] = False,
+    device: options.Device = "auto",
+    overwrite: options.Overwrite = False,
 ) -> list[Segmented | Unread]:
     """Write each image's mask, overlay and principal-component map into the folder `output`.
 

@@ -4,12 +4,14 @@ import os
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
+from typing import Annotated
 
 import uvicorn
 
-from vitfit import units
+from vitfit import options, units
 from vitfit.bundle import is_bundle, open_bundle
 from vitfit.errors import InputError
+from vitfit.options import Option
 from vitfit.progress import log
 from vitfit.runtime import Device
 from vitfit.server.access import TOKEN_VARIABLE, listen
@@ -18,20 +20,24 @@ from vitfit.server.versions import Follower, Slot, Version, prepare
 from vitfit.workflows.opening import open_to_serve
 
 
+@options.command
 def serve(
-    model: str | Path | None = None,
+    model: Annotated[str | Path | None, options.MODEL] = None,
     *,
-    registry: str | Path | None = None,
-    host: str = "127.0.0.1",
-    port: int = 8000,
-    token: str | None = None,
-    queue: int = 64,
-    max_upload: str | int = "64MB",
-    device: Device = "auto",
+    registry: Annotated[
+        str | Path | None, Option("Follow this registry's live version instead.", "DIR")
+    ] = None,
+    host: Annotated[str, Option("Any address but loopback needs a token.")] = "127.0.0.1",
+    port: Annotated[int, Option("0 takes a free port.", "N")] = 8000,
+    token: Annotated[
+        str | None,
+        Option("Ask callers for this. Prefer VITFIT_TOKEN, which other users cannot see."),
+    ] = None,
+    queue: Annotated[int, Option("Past N open requests, answer 503.", "N", least=1)] = 64,
+    max_upload: Annotated[str | int, Option("Past this, answer 413.", "SIZE")] = "64MB",
+    device: options.Device = "auto",
 ) -> None:
     """Serve until interrupted. `token` defaults to the environment's VITFIT_TOKEN."""
-    if queue < 1:
-        raise InputError(f"--queue is {queue}: give 1 or more")
     max_bytes = units.byte_count(max_upload)
     token = (token or os.environ.get(TOKEN_VARIABLE, "")).strip() or None
     with ExitStack() as stack:

@@ -3,36 +3,55 @@
 from collections.abc import Iterator, Sequence
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
-from vitfit import staging
+from vitfit import options
 from vitfit.costing.bill import Charge, Terms, Uncounted, charge
-from vitfit.costing.rules import DETAILS, Detail, TokenRule, find_rule, read_rules
+from vitfit.costing.rules import Detail, TokenRule, find_rule, read_rules
 from vitfit.costing.schemes import Tiles
 from vitfit.errors import InputError
 from vitfit.geometry import Size, SizeLike, parse_size
 from vitfit.images.files import find_images
 from vitfit.images.headers import read_size
+from vitfit.options import Option, listed
 from vitfit.progress import track
 
+_PLAIN = "For --for tiles"
 
-@staging.one_run()
+
+@options.command
 def tokens(
-    images: str | Path | Sequence[str | Path] = (),
+    images: options.Images = (),
     *,
-    size: SizeLike | list[SizeLike] | None = None,
-    for_: str | Sequence[str] | None = None,
-    detail: Detail | None = None,
-    budget: int | None = None,
-    context: int | None = None,
-    price: float | None = None,
-    rules: str | Path | None = None,
-    tile: int | None = None,
-    encoder: SizeLike | None = None,
-    patch: SizeLike | None = None,
-    pool: int | None = None,
-    output: str | Path | None = None,
-    overwrite: bool = False,
+    size: Annotated[
+        SizeLike | list[SizeLike] | None,
+        Option("Sizes to count, in place of IMAGES.", "HxW...", several=True),
+    ] = None,
+    for_: Annotated[
+        str | Sequence[str] | None,
+        Option("A model. Repeat for more; leave out to list all.", "NAME", several=True),
+    ] = None,
+    detail: Annotated[Detail | None, Option("By default, the model's own.")] = None,
+    budget: Annotated[
+        int | None, Option("Find the largest size that costs at most N tokens.", "N")
+    ] = None,
+    context: Annotated[
+        int | None, Option("Show the share of a context window of N tokens.", "N")
+    ] = None,
+    price: Annotated[float | None, Option("The price of a million input tokens.", "MONEY")] = None,
+    rules: Annotated[
+        str | Path | None, Option("A TOML file of rules to add or replace.", "FILE")
+    ] = None,
+    tile: Annotated[int | None, Option("A tile's side (512).", "PX", panel=_PLAIN)] = None,
+    encoder: Annotated[
+        SizeLike | None, Option("The size a view is read at (336).", "HxW", panel=_PLAIN)
+    ] = None,
+    patch: Annotated[
+        SizeLike | None, Option("The encoder's patch (14).", "P", panel=_PLAIN)
+    ] = None,
+    pool: Annotated[int | None, Option("Merge N x N patches (1).", "N", panel=_PLAIN)] = None,
+    output: Annotated[str | Path | None, Option("Write copies that fit --budget.", "DIR")] = None,
+    overwrite: options.Overwrite = False,
 ) -> list[Charge | Uncounted]:
     """Count the tokens of `images`, or of images of `size`: a line for each image and model.
 
@@ -42,12 +61,11 @@ def tokens(
     """
     if bool(images) == (size is not None):
         raise InputError("give either IMAGES or --size, such as --size 1080x1920")
-    if detail not in (None, *DETAILS):
-        raise InputError(f"--detail is {detail!r}: use {', '.join(DETAILS)}")
     terms = Terms(budget, context, price)
     known = read_rules(Path(rules) if rules else None)
-    names = [for_] if isinstance(for_, str) else for_ or []
-    chosen = list({rule.name: rule for rule in (find_rule(known, n) for n in names)}.values())
+    chosen = list(
+        {rule.name: rule for rule in (find_rule(known, n) for n in listed(for_))}.values()
+    )
     models = [
         (rule, level)
         for rule in _with_tiles(chosen or known, tile, encoder, patch, pool)
@@ -90,13 +108,13 @@ def _with_tiles(
     pool: int | None,
 ) -> list[TokenRule]:
     sizes = {"encoder": encoder, "patch": patch}
-    options: dict[str, int | Size] = {
+    numbers: dict[str, int | Size] = {
         name: value for name, value in (("tile", tile), ("pool", pool)) if value is not None
     }
-    options |= {name: parse_size(value) for name, value in sizes.items() if value is not None}
-    if options and not any(map(_is_plain, rules)):
-        raise InputError(f"--{next(iter(options))} sets the plain scheme: use it with --for tiles")
-    return [rule.with_tiles(**options) if options and _is_plain(rule) else rule for rule in rules]
+    numbers |= {name: parse_size(value) for name, value in sizes.items() if value is not None}
+    if numbers and not any(map(_is_plain, rules)):
+        raise InputError(f"--{next(iter(numbers))} sets the plain scheme: use it with --for tiles")
+    return [rule.with_tiles(**numbers) if numbers and _is_plain(rule) else rule for rule in rules]
 
 
 def _is_plain(rule: TokenRule) -> bool:

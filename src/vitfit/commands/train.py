@@ -1,22 +1,26 @@
 """`train`: teach a model the classes of labelled images."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Annotated, Unpack
 
-from vitfit import bundle, staging
-from vitfit.contract import Crop
+from vitfit import bundle, options
 from vitfit.data.splits import prepare_splits
 from vitfit.deadline import Deadline
 from vitfit.errors import InputError
 from vitfit.evaluation.intervals import Estimate
-from vitfit.geometry import SizeLike, parse_size
+from vitfit.geometry import parse_size
+from vitfit.options import Option
 from vitfit.release.policy import read_policy
 from vitfit.report.records import Report
-from vitfit.runtime import Device
-from vitfit.training.recipe import DEFAULT_TIME, Augment, Head, Recipe, Unfreeze
+from vitfit.training.recipe import DEFAULT_TIME, Recipe
 from vitfit.workflows.checks import check_model
-from vitfit.workflows.inherited import inherited_policy, under_policy, with_policy
+from vitfit.workflows.inherited import (
+    RecipeOptions,
+    inherited_policy,
+    under_policy,
+    with_policy,
+)
 from vitfit.workflows.loaded_model import histories_of
 from vitfit.workflows.opening import as_bundle
 
@@ -36,46 +40,37 @@ class TrainResult:
     """Over one if the score is cross-validated."""
 
 
-@staging.one_run()
+@options.command
 def train(
-    model: str | Path,
-    data: str | Path,
-    output: str | Path,
+    model: options.Model,
+    data: options.Data,
+    output: options.Output,
     *,
-    size: SizeLike | None = None,
-    crop: Crop | None = None,
-    group: str | None = None,
-    no_group: bool = False,
-    time: str | float | None = None,
-    steps: int | None = None,
-    head: Head = "auto",
-    blocks: int | None = None,
-    unfreeze: Unfreeze = "all",
-    augment: Augment = "auto",
-    batch_size: int | None = None,
-    min_recall: Mapping[str, float] | None = None,
-    teacher: str | Path | None = None,
-    seed: int = 0,
-    device: Device = "auto",
-    resume: bool = False,
-    overwrite: bool = False,
+    size: options.Size = None,
+    crop: options.Crop = None,
+    group: options.Group = None,
+    no_group: options.NoGroup = False,
+    time: options.Time = None,
+    batch_size: options.BatchSize = None,
+    min_recall: options.MinRecall = None,
+    teacher: Annotated[
+        str | Path | None,
+        Option("Distil from this model.", "MODEL", typed=str, panel=options.TRAINING),
+    ] = None,
+    seed: options.Seed = 0,
+    device: options.Device = "auto",
+    resume: options.Resume = False,
+    overwrite: options.Overwrite = False,
+    **choices: Unpack[RecipeOptions],
 ) -> TrainResult:
     """Train `model` on `data`, and write the best stage on validation data as a bundle.
 
     With neither `time` nor `steps`, it takes at most ten minutes. With `steps` alone it repeats.
     """
-    deadline = Deadline.after(DEFAULT_TIME if time is None and steps is None else time)
-    recipe = Recipe(
-        head=head,
-        blocks=blocks,
-        unfreeze=unfreeze,
-        augment=augment,
-        steps=steps,
-        batch_size=batch_size,
-        seed=seed,
-    )
+    deadline = Deadline.after(DEFAULT_TIME if time is None and choices["steps"] is None else time)
+    recipe = Recipe(**choices, batch_size=batch_size, seed=seed)
     given = read_policy(flags={"min_recall": min_recall})
-    if teacher and unfreeze == "none":
+    if teacher and recipe.unfreeze == "none":
         raise InputError("a teacher teaches only unfrozen blocks: leave out --unfreeze none")
     wanted = size if size in (None, "auto") else parse_size(size)
     check_model(model, None if wanted == "auto" else wanted)

@@ -1,28 +1,26 @@
 """`transfer`: a model at another size, patch, channels or classes."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Annotated, Literal, Unpack
 
-from vitfit import bundle, staging, units
+from vitfit import bundle, options, units
 from vitfit.bundle import Bundle
-from vitfit.contract import ChannelOrder, Contract, Crop
+from vitfit.contract import ChannelOrder, Contract, Convention
 from vitfit.data.survey import survey
 from vitfit.errors import InputError
 from vitfit.geometry import SizeLike, parse_size
 from vitfit.images.files import find_images
+from vitfit.options import Option, Paths
 from vitfit.release.policy import Policy
 from vitfit.release.verdicts import remembered_policy
-from vitfit.runtime import Device
 from vitfit.workflows.checks import check_model
-from vitfit.workflows.described import Names, Numbers, class_names, description_of
+from vitfit.workflows.described import BareWeights, Names, class_names, description_of
 from vitfit.workflows.inherited import with_policy
 from vitfit.workflows.opening import as_bundle
 
 if TYPE_CHECKING:
     from vitfit.adaptation.repair import Findings
-    from vitfit.adaptation.resize import Method
 
 
 @dataclass(frozen=True)
@@ -34,29 +32,41 @@ class Transfer:
     notes: list[str]
 
 
-@staging.one_run()
+@options.command
 def transfer(
-    model: str | Path,
-    output: str | Path,
+    model: options.Model,
+    output: options.Output,
     *,
-    size: SizeLike | None = None,
-    patch: SizeLike | None = None,
-    channels: int | None = None,
-    channel_order: ChannelOrder | None = None,
-    labels: Names | None = None,
-    images: str | Path | Sequence[str | Path] | None = None,
-    method: "Method" = "auto",
-    crop: Crop | None = None,
-    steps: int | None = None,
-    time: str | float | None = None,
-    arch: str | None = None,
-    from_size: SizeLike | None = None,
-    mean: Numbers | None = None,
-    std: Numbers | None = None,
-    from_labels: Names | None = None,
-    seed: int = 0,
-    device: Device = "auto",
-    overwrite: bool = False,
+    size: Annotated[SizeLike | None, Option("The new size, such as 640x256 or 384.", "HxW")] = None,
+    images: Annotated[
+        Paths | None,
+        Option(
+            "Unlabelled images on which to measure and repair: files or folders.",
+            "IMAGES",
+            several=True,
+        ),
+    ] = None,
+    patch: Annotated[SizeLike | None, Option("A new patch size.", "P")] = None,
+    channels: Annotated[int | None, Option("1 for grey, 4 or more for bands.", "N")] = None,
+    channel_order: Annotated[ChannelOrder | None, Option("What the channels are.")] = None,
+    labels: Annotated[
+        Names | None, Option("New classes. Known ones keep their rows.", "A,B|FILE.txt", typed=str)
+    ] = None,
+    method: Annotated[
+        Literal["auto", Convention],
+        Option("A library's name gives exactly its resize, and no repair."),
+    ] = "auto",
+    crop: options.Crop = None,
+    steps: Annotated[
+        int | None, Option("More or less repair than the default.", "N", least=0)
+    ] = None,
+    time: Annotated[
+        str | float | None, Option("Cut the repair short to fit, such as 2m.", "DURATION")
+    ] = None,
+    seed: options.Seed = 0,
+    device: options.Device = "auto",
+    overwrite: options.Overwrite = False,
+    **described: Unpack[BareWeights],
 ) -> Transfer:
     """Write a bundle. With `images`, measure what the change cost, and repair it.
 
@@ -69,13 +79,11 @@ def transfer(
         raise InputError(
             "--steps and --time bound the repair, which needs --images and no --method"
         )
-    if steps is not None and steps < 0:
-        raise InputError(f"--steps {steps} is negative: give 0 to choose without training")
-    check_model(model, None if arch else size, patch)
+    check_model(model, None if described["arch"] else size, patch)
     paths = find_images(images) if images else []
     bundle.check_destination(output, overwrite=overwrite, inputs=[model, *paths])
     found, origin = survey(paths), as_bundle(model)
-    description = description_of(arch, from_size, mean, std, from_labels)
+    description = description_of(described)
 
     # Bad input has been refused by now, without the wait for torch.
     from vitfit.adaptation.channels import with_channels

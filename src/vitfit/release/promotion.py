@@ -3,9 +3,12 @@
 import builtins
 import re
 from pathlib import Path
+from typing import Annotated
 
+from vitfit import options
 from vitfit.bundle import Bundle, check_can_predict, open_bundle
 from vitfit.errors import InputError
+from vitfit.options import Argument, Option
 from vitfit.release.registry import (
     DEFAULT_REGISTRY,
     Grounds,
@@ -21,8 +24,14 @@ from vitfit.runtime import runtime_for
 __all__ = ["list", "promote", "rollback"]
 
 
+@options.command
 def promote(
-    model: str | Path, *, registry: str | Path = DEFAULT_REGISTRY, force: str | None = None
+    model: Annotated[str | Path, Argument("A bundle.", "MODEL")],
+    *,
+    registry: options.Registry = DEFAULT_REGISTRY,
+    force: Annotated[
+        str | None, Option("Go without a passing verdict, and record why.", "REASON")
+    ] = None,
 ) -> Release:
     """Copy a bundle into the registry and make it live.
 
@@ -55,18 +64,21 @@ def promote(
     return add_release(Path(registry), bundle, admit, reason=reason)
 
 
+@options.command
 def rollback(
-    *, registry: str | Path = DEFAULT_REGISTRY, steps: int | None = None, to: int | None = None
+    *,
+    registry: options.Registry = DEFAULT_REGISTRY,
+    steps: Annotated[int | None, Option("Undo N promotions, not one.", "N", least=1)] = None,
+    to: Annotated[int | None, Option("Go to this version.", "VERSION")] = None,
 ) -> Release:
     """Undo the last `steps` promotions (one by default), or make version `to` live again."""
     if steps is not None and to is not None:
         raise InputError("--steps and --to both say how far to go back: give one of them")
-    if steps is not None and steps < 1:
-        raise InputError(f"--steps is {steps}: give 1 or more")
     return roll_back(Path(registry), steps=steps or 1, to=to)
 
 
-def list(*, registry: str | Path = DEFAULT_REGISTRY) -> builtins.list[Release]:
+@options.command
+def list(*, registry: options.Registry = DEFAULT_REGISTRY) -> builtins.list[Release]:
     """Every version, oldest first."""
     return list_releases(registry)
 

@@ -5,10 +5,11 @@ import math
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Annotated, TypedDict
 
 from vitfit.errors import InputError
 from vitfit.geometry import SizeLike, parse_size
+from vitfit.options import Option
 
 if TYPE_CHECKING:
     from vitfit.models.bare_weights import Description
@@ -18,13 +19,27 @@ Names = str | Path | Sequence[str]
 Numbers = str | float | Sequence[float]
 
 
-def description_of(
-    arch: str | None,
-    size: SizeLike | None,
-    mean: Numbers | None,
-    std: Numbers | None,
-    labels: Names | None,
-) -> "Description":
+def _bare(help: str, metavar: str) -> Option:
+    return Option(help, metavar, typed=str, panel="Bare weights")
+
+
+class BareWeights(TypedDict, total=False):
+    """What a weights file with no config does not say of itself."""
+
+    arch: Annotated[
+        str | None,
+        _bare(
+            "The model's name in timm or torchvision, or a Hugging Face id with its config.", "NAME"
+        ),
+    ]
+    from_size: Annotated[SizeLike | None, _bare("The size that the weights were made for.", "HxW")]
+    mean: Annotated[Numbers | None, _bare("Subtracted from pixels of 0 to 1.", "R,G,B")]
+    std: Annotated[Numbers | None, _bare("Divides them afterwards.", "R,G,B")]
+    from_labels: Annotated[Names | None, _bare("The head's classes, in its order.", "A,B|FILE.txt")]
+
+
+def description_of(given: BareWeights) -> "Description":
+    size, mean, std, labels = given["from_size"], given["mean"], given["std"], given["from_labels"]
     stated = (
         None if size is None else parse_size(size),
         None if mean is None else _numbers(mean, "--mean"),
@@ -33,7 +48,7 @@ def description_of(
     )
     from vitfit.models.bare_weights import Description  # Last, since it brings torch.
 
-    return Description(arch, *stated)
+    return Description(given["arch"], *stated)
 
 
 def class_names(given: Names, flag: str) -> list[str]:

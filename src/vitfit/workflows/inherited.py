@@ -1,17 +1,43 @@
-"""What a model that is trained again takes over from the bundle that it starts from."""
+"""The policy and the recipe of a run: what its user gives, over what its source remembers."""
 
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, TypedDict
 
 from vitfit.bundle import Bundle
 from vitfit.data.splits import Splits
+from vitfit.options import TRAINING, Option, PolicyOptions, Steps, listed, members
 from vitfit.progress import log
-from vitfit.release.policy import POLICY, Policy
+from vitfit.release.policy import POLICY, Policy, read_policy
 from vitfit.release.verdicts import remembered_policy
-from vitfit.training.recipe import Recipe
+from vitfit.training.recipe import Augment, Head, Recipe, Unfreeze
 
 if TYPE_CHECKING:
     from vitfit.models.model import Model
+
+
+class RecipeOptions(TypedDict, total=False):
+    """The choices of a training that `train` and `fit` let their user fix."""
+
+    head: Annotated[
+        Head,
+        Option("patch gives heat maps; plain exports anywhere.", default="auto", panel=TRAINING),
+    ]
+    blocks: Annotated[int | None, Option("Keep only the first blocks.", least=1, panel=TRAINING)]
+    unfreeze: Annotated[
+        Unfreeze, Option("The last stage of unfreezing.", default="all", panel=TRAINING)
+    ]
+    augment: Annotated[
+        Augment,
+        Option("heavy is DeiT's, and can hide small defects.", default="auto", panel=TRAINING),
+    ]
+    steps: Steps
+
+
+def given_policy(given: PolicyOptions, file: str | Path | None = None) -> Policy:
+    flags = members(PolicyOptions, given)
+    flags["slices"] = tuple(listed(flags.pop("slice"))) or None
+    return read_policy(file, flags)
 
 
 def inherited_policy(source: Bundle | None, splits: Splits) -> Policy:

@@ -17,6 +17,7 @@ from vitfit.data.split_record import DataHistory
 from vitfit.errors import InputError
 from vitfit.evaluation.memory import peak_memory
 from vitfit.geometry import Size
+from vitfit.options import Paths, listed
 from vitfit.pipeline import Pipeline
 from vitfit.report.records import as_text
 from vitfit.runtime import PYTORCH, RUNTIMES, Device
@@ -128,15 +129,13 @@ def load_for_evaluation(
     )
 
 
-def load_all(
-    models: str | Path | Sequence[str | Path], device: Device, *, to_predict: bool = True
-) -> list[LoadedModel]:
-    listed = [models] if isinstance(models, str | Path) else models
-    if not listed:
+def load_all(models: Paths, device: Device, *, to_predict: bool = True) -> list[LoadedModel]:
+    names = listed(models)
+    if not names:
         raise InputError("no model is given: name at least one")
-    for model in listed:
+    for model in names:
         check_model(model)
-    return [load_for_evaluation(model, device, to_predict=to_predict) for model in listed]
+    return [load_for_evaluation(model, device, to_predict=to_predict) for model in names]
 
 
 def histories_of(*models: object) -> list[DataHistory]:
