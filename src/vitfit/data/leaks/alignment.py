@@ -1,22 +1,45 @@
 """One thumbnail laid exactly over another, and how far their fine detail then differs."""
 
+from collections.abc import Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
-from PIL import Image
+from numpy.typing import NDArray
 from scipy import ndimage
 
-from vitfit.data.leaks.thumbnails import SIDE, Floats, Mask, Thumbnail, band, blur, contrast, warp
+from vitfit.data.leaks.thumbnails import (
+    POINTS,
+    SIDE,
+    Floats,
+    Mask,
+    Thumbnail,
+    band,
+    blur,
+    even,
+    sample,
+)
 
 _COARSE, _FINE = 1.6, 0.9
 """Sizes of detail, in cells: that by which two images are aligned, and that which is compared."""
-_STEPS = 8
+_LEAST_LIKENESS = (0.15, 0.3, 0.4, 0.5, 0.5, 0.5)
+"""At each step of an alignment."""
 _LEAST_OVERLAP, _LEAST_COVER = 0.3, 0.2
-_Y, _X = np.mgrid[:SIDE, :SIDE].astype(np.float32)
-_POINTS = np.stack([_X.ravel(), _Y.ravel(), np.ones(SIDE**2, np.float32)])
-_CORNERS = _POINTS[:, [0, SIDE - 1, -SIDE, -1]]
+_CORNERS = POINTS[:, [0, SIDE - 1, -SIDE, -1]]
 _INNER = np.pad(np.ones((SIDE - 2, SIDE - 2), bool), 1)
-_BLOCKS = (8, SIDE // 8, 8, SIDE // 8)
+_SPARSE = np.flatnonzero(_INNER.ravel() & ((POINTS[0] + 3 * POINTS[1]) % 8 == 0))
+"""An even lattice of cells, which is enough to align coarse detail."""
+_DOUBLING = ndimage.zoom(np.eye(SIDE), (2 - 1 / SIDE, 1), np.float32, mode="mirror")
+"""Puts a cubic spline's value between each two cells."""
+_AFTER = np.eye(SIDE, k=1, dtype=np.float32)
+_SLOPE, _BEND = (_AFTER - _AFTER.T) / 2, _AFTER + _AFTER.T
+_BLOCKS = np.repeat(np.eye(8, dtype=np.float32), SIDE // 8, axis=1)
+
+
+class Alignment(NamedTuple):
+    pose: Floats
+    likeness: float
+    """The cosine of the two images' coarse detail."""
 
 
 class Overlay(NamedTuple):
@@ -36,72 +59,80 @@ class Overlay(NamedTuple):
     """Whether they differ no more than a copy does."""
 
 
-class Template:
-    """A thumbnail, ready to have others aligned with it by Gauss-Newton steps."""
+def align(
+    thumbnail: Thumbnail, others: Thumbnail, starts: Sequence[Floats]
+) -> dict[int, Alignment]:
+    """Gauss-Newton steps from each pose. By place, the likest first, less any that are unlike."""
+    points, detail = POINTS[:, _SPARSE], _coarse(thumbnail.tobytes())
+    shown, detail = np.isfinite(detail.ravel()[_SPARSE]), np.nan_to_num(detail)
+    slopes, own = _slopes(detail, _SPARSE), detail.ravel()[_SPARSE]
+    products = (slopes[:, None] * slopes).reshape(36, -1).T
+    stack = np.array([_coarse(each.tobytes()) for each in others])
+    poses, likeness = np.array(starts, np.float32), np.zeros(len(others))
+    moving, overlap = np.arange(len(others)), _LEAST_OVERLAP * max(shown.sum(), len(own) / 3)
+    for least in _LEAST_LIKENESS:
+        if not len(moving):
+            break
+        other = sample(stack, poses[moving, :2].swapaxes(0, 1) @ points, moving[:, None])
+        shared = np.isfinite(other) & shown
+        other, weights = np.where(shared, other, 0), shared.astype(np.float32)
+        energy, common = weights @ own**2, other @ own
+        cosine = common / np.sqrt(energy * np.vecdot(other, other) + 1e-9)
+        likeness[moving] = cosine = cosine * ((cosine > least) & (weights.sum(axis=1) > overlap))
+        error = other * (energy / np.maximum(common, 1e-3))[:, None] - own * weights
+        normal = (weights @ products).reshape(-1, 6, 6) + np.eye(6) / 100
+        steps = np.linalg.solve(normal, (error @ slopes.T)[..., None]).reshape(-1, 2, 3)
+        poses[moving] -= poses[moving, :, :2] @ steps
+        moving = moving[(cosine > 0) & (np.abs(steps @ _CORNERS).max(axis=(1, 2)) > 0.2)]
+    return {
+        place: Alignment(poses[place], likeness[place])
+        for place in np.argsort(-likeness).tolist()
+        if likeness[place] > 0.5
+        and all(0.4 < scale < 2.5 for scale in np.linalg.svdvals(poses[place, :2, :2]))
+    }
 
-    def __init__(self, thumbnail: Thumbnail) -> None:
-        self._values, self._shown = thumbnail.astype(np.float32), thumbnail > 0
-        self._coarse = _even(self._values, self._shown, _COARSE)
-        self._slopes = _slopes(self._coarse)
 
-    def overlay(self, thumbnail: Thumbnail, pose: Floats) -> Overlay | None:
-        """None if no plausible pose near this one makes the two resemble each other."""
-        values, shown = thumbnail.astype(np.float32), thumbnail > 0
-        moving = Image.fromarray(np.where(shown, _even(values, shown, _COARSE), np.nan))
-        least = _LEAST_OVERLAP * max(shown.sum(), self._shown.sum(), SIDE**2 / 3)
-        for _ in range(_STEPS):
-            other = warp(moving, pose)
-            shared = np.isfinite(other) & self._shown
-            own, other = self._coarse * shared, np.where(shared, other, 0)
-            likeness = _cosine(own, other)
-            if shared.sum() < least or likeness < 0.15:
-                return None
-            slopes = self._slopes * shared.ravel()
-            error = other * np.vdot(own, own) / np.vdot(own, other) - own
-            step = _solve(slopes, error).reshape(2, 3)
-            pose = pose - pose[:, :2] @ step
-            if np.abs(step @ _CORNERS).max() < 0.15:
-                break
-        most, fewest = np.linalg.svd(pose[:2, :2], compute_uv=False)
-        plausible = likeness > 0.5 and 0.4 < fewest <= most < 2.5
-        return self._compare(values, shown, pose, likeness) if plausible else None
-
-    def _compare(
-        self, values: Floats, shown: Mask, pose: Floats, likeness: float, tries: int = 3
-    ) -> Overlay | None:
-        inner = Image.fromarray(np.where(shown & _INNER, np.float32(0), np.nan))
-        shared = np.isfinite(warp(inner, pose)) & self._shown & _INNER
-        if not shown.all():
-            around = blur(values, 1.0) / (blur(shown.astype(np.float32), 1.0) + 1e-6)
-            values = np.where(shown, values, around)
-        warped = ndimage.map_coordinates(values, (pose @ _POINTS)[1::-1], mode="mirror")
+def overlay(first: Thumbnail, second: Thumbnail, alignment: Alignment) -> Overlay | None:
+    """None if the two have too little detail to compare."""
+    (pose, likeness), values, shown = alignment, second.astype(np.float32), second > 0
+    if not shown.all():
+        around = blur(values, 1) / (blur(shown.astype(np.float32), 1) + 1e-6)
+        values = np.where(shown, values, around)
+    values = _DOUBLING @ values @ _DOUBLING.T
+    inner = np.where(shown & _INNER, np.float32(0), np.nan)
+    for tries in (2, 1, 0):
+        points = pose[:2] @ POINTS
+        shared = np.isfinite(sample(inner, points)).reshape(SIDE, SIDE) & (first > 0) & _INNER
         # A crop is enlarged, and holds finer detail than its source can confirm.
         sigma = round(_FINE / min(1, float(abs(np.linalg.det(pose))) ** 0.5), 1)
-        plain = [band(each, shared, sigma) for each in (self._values, warped.reshape(SIDE, SIDE))]
-        own, other = (each / contrast(each, sigma) for each in plain)
-        # A little more blur, or a little misalignment, is no difference in content.
-        bends = [np.diff(other, 2, axis, prepend=0, append=0) for axis in (0, 1)]
-        terms = np.vstack([np.reshape([other, *bends], (3, -1)), _slopes(other)]) * shared.ravel()
-        weights = _solve(terms, own)
-        step = weights[3:].reshape(2, 3)
-        if tries > 1 and np.abs(step @ _CORNERS).max() > 0.25 and _cosine(own, other) > 0.7:
-            return self._compare(values, shown, pose + pose[:, :2] @ step, likeness, tries - 1)
-        other = (weights @ terms).reshape(SIDE, SIDE).astype(np.float32)
-        energy, error = (
-            np.square(each).reshape(_BLOCKS).sum(axis=(1, 3)).ravel() for each in (own, own - other)
+        plain = band(
+            np.array([first, sample(values, 2 * points).reshape(SIDE, SIDE)]), shared, sigma
         )
-        kept = error <= np.quantile(error[energy >= energy.max() / 100], 0.75)
-        # A lone dot or shape on a blank ground fits any other.
-        if energy[kept].sum() < 1 or np.mean(energy > energy.max() / 20) < _LEAST_COVER:
-            return None
-        distance = float(error[kept].sum() / energy[kept].sum())
-        # Frames of a burst barely move, and noise fills their plain parts: bold detail decides.
-        bold = _cosine(plain[0], plain[1])
-        still = barely_moves(pose)
-        alike = _agree(own, other, 0.87) or (still and _agree(plain[0], plain[1], 0.9))
-        close = distance < 0.02 or (still and (bold > 0.98 or likeness > 0.99))
-        related = distance < 0.3 or bold > 0.7
-        return Overlay(pose, shared, own, other, distance, related, alike, close)
+        own, other = even(plain, sigma)
+        # A little more blur, or a little misalignment, is no difference in content.
+        bends = np.array([other, _BEND @ other, other @ _BEND]).reshape(3, -1)
+        terms = np.concatenate([bends, _slopes(other)]) * shared.ravel()
+        weights = np.linalg.solve(terms @ terms.T + np.eye(9) / 100, terms @ own.ravel())
+        weights = weights.astype(np.float32)
+        step = weights[3:].reshape(2, 3)
+        if not tries or np.abs(step @ _CORNERS).max() < 0.25 or _cosine(own, other) < 0.7:
+            break
+        pose = pose + pose[:, :2] @ step
+    other = (weights @ terms).reshape(SIDE, SIDE)
+    energy, error = (_BLOCKS @ np.square([own, own - other]) @ _BLOCKS.T).reshape(2, -1)
+    errors = np.sort(error[energy >= energy.max() / 100])
+    kept = error <= errors[(len(errors) - 1) * 3 // 4]
+    # A lone dot or shape on a blank ground fits any other.
+    if energy[kept].sum() < 1 or np.mean(energy > energy.max() / 20) < _LEAST_COVER:
+        return None
+    distance = float(error[kept].sum() / energy[kept].sum())
+    # Frames of a burst barely move, and noise fills their plain parts: bold detail decides.
+    bold = _cosine(plain[0], plain[1])
+    still = barely_moves(pose)
+    alike = _agree(own, other, 0.87) or (still and _agree(plain[0], plain[1], 0.9))
+    close = distance < 0.02 or (still and (bold > 0.98 or likeness > 0.99))
+    related = distance < 0.3 or bold > 0.7
+    return Overlay(pose, shared, own, other, distance, related, alike, close)
 
 
 def barely_moves(pose: Floats) -> bool:
@@ -117,19 +148,19 @@ def _agree(first: Floats, second: Floats, least: float) -> bool:
 
 
 def _cosine(first: Floats, second: Floats) -> float:
-    return float(np.vdot(first, second) / (np.linalg.norm(first) * np.linalg.norm(second) + 1e-9))
+    norms = (np.vdot(first, first) * np.vdot(second, second)) ** 0.5
+    return float(np.vdot(first, second) / (norms + 1e-9))
 
 
-def _even(values: Floats, shown: Mask, sigma: float) -> Floats:
-    detail = band(values, shown, sigma)
-    return detail / contrast(detail, sigma)
+@lru_cache(maxsize=1024)
+def _coarse(content: bytes) -> Floats:
+    """A thumbnail's coarse detail, with NaN on its border and where it shows nothing."""
+    thumbnail = np.frombuffer(content, np.uint8).reshape(SIDE, SIDE)
+    shown = thumbnail > 0
+    return np.where(shown & _INNER, even(band(thumbnail, shown, _COARSE), _COARSE), np.nan)
 
 
-def _slopes(detail: Floats) -> Floats:
+def _slopes(detail: Floats, cells: NDArray[np.intp] | slice = slice(None)) -> Floats:
     """6 x cells: how the detail changes with each term of an affine map."""
-    return (np.reshape(np.gradient(detail)[::-1], (2, 1, -1)) * _POINTS).reshape(6, -1)
-
-
-def _solve(terms: Floats, target: Floats) -> Floats:
-    """The least-squares weights of the terms."""
-    return np.linalg.solve(terms @ terms.T + np.eye(len(terms)) / 100, terms @ target.ravel())
+    gradient = np.array([detail @ _SLOPE.T, _SLOPE @ detail]).reshape(2, 1, -1)
+    return (gradient[..., cells] * POINTS[:, cells]).reshape(6, -1)

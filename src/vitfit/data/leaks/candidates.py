@@ -3,7 +3,6 @@
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import pairwise
-from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,20 +11,17 @@ from vitfit.data.leaks.keypoints import MIRROR, Keypoints
 from vitfit.data.leaks.thumbnails import SIDE, Floats
 
 Indices = NDArray[np.intp]
+Poses = dict[int, Floats]
+"""By image, 3 x 3: from the (x, y, 1) of the image that was asked about to that one's."""
 
 _NEAREST, _PROBES = 3, 4
 _LEAST_LIKENESS, _SURE = 0.75, 0.97
-_LEAST_SPOTS = 3
+_LEAST_SPOTS, _PROPOSALS = 3, 5
 MOST_CANDIDATES = 8
 _ROWS = 4096
 _CENTRE = np.array([SIDE / 2, SIDE / 2, 1], np.float32)
-_ARMS = np.array([[2, -2, 0, 0], [0, 0, 2, -2], [1, 1, 1, 1]], np.float32)
-
-
-class Candidate(NamedTuple):
-    image: int
-    pose: Floats
-    """3 x 3: from the (x, y, 1) of the image that was asked about to this one's."""
+_ARMS = np.array([2, 2, 1], np.float32)
+"""In a fit, the weight of a spot's two axes beside that of its place."""
 
 
 class KeypointIndex:
@@ -49,10 +45,10 @@ class KeypointIndex:
         self._starts, self._images = np.searchsorted(kept, self._starts), self._images[kept]
         self._descriptors, self._frames = self._descriptors[kept], self._frames[kept]
 
-    def search(self, asked: Sequence[Keypoints], own: Sequence[int]) -> Iterator[list[Candidate]]:
+    def search(self, asked: Sequence[Keypoints], own: Sequence[int]) -> Iterator[Poses]:
         """For each image, the likeliest first. `own` is its number in this index, or -1."""
         if not asked or not len(self._centres):
-            yield from ([] for _ in asked)
+            yield from ({} for _ in asked)
             return
         descriptors = [np.concatenate([each[0], each[0] * MIRROR]) for each in asked]
         counts = [len(each) for each in descriptors]
@@ -87,44 +83,40 @@ class KeypointIndex:
         best, columns = _largest(likeness.reshape(-1, _PROBES * _NEAREST), _NEAREST)
         return best, np.take_along_axis(spots.reshape(-1, _PROBES * _NEAREST), columns, 1)
 
-    def _vote(self, frames: Floats, likeness: Floats, spots: Indices) -> list[Candidate]:
-        """Each pair of like spots proposes a pose, and several must agree on it."""
+    def _vote(self, frames: Floats, likeness: Floats, spots: Indices) -> Poses:
+        """An image's most alike spots each propose a pose, and several must agree on it."""
         rows, ranks = np.nonzero(likeness > _LEAST_LIKENESS)
         weights = 1 / (1.02 - likeness[rows, ranks]) / (1 + ranks)
         spots = spots[rows, ranks]
-        here, there, images = frames[rows], self._frames[spots], self._images[spots]
-        poses = there @ np.linalg.inv(frames)[rows]
-        kept = np.abs(poses @ _CENTRE - _CENTRE).max(axis=1, initial=0) < 0.5 * SIDE
-        here, there, images, poses, weights = (
-            each[kept] for each in (here, there, images, poses, weights)
-        )
-        first, second = np.nonzero(images[:, None] == images)
-        # In the second spot's own axes, the first one's pose must put it where it was found.
-        missed = np.linalg.inv(there)[second] @ poses[first] @ here[second] - np.eye(3)
-        apart = np.linalg.norm((np.linalg.inv(here)[second] @ here[first])[:, :2, 2], axis=1)
-        agree = (np.linalg.norm(missed[:, :2, 2], axis=1) < 1.2 + 0.3 * apart) & (
-            np.linalg.norm(missed[:, :2, :2], axis=(1, 2)) < 0.7
-        )
+        poses = self._frames[spots] @ np.linalg.inv(frames)[rows]
+        kept = np.lexsort((-weights, self._images[spots]))
+        kept = kept[(np.abs(poses @ _CENTRE - _CENTRE) < SIDE / 2).all(axis=1)[kept]]
+        here, there, poses = frames[rows[kept]], self._frames[spots[kept]], poses[kept]
+        images, weights = self._images[spots[kept]], weights[kept]
+        proposing = np.flatnonzero(np.arange(len(kept)) - images.searchsorted(images) < _PROPOSALS)
+        first, second = np.nonzero(images[proposing, None] == images)
+        first = proposing[first]
+        # Measured in the second spot's size, the first one's pose must put it where it was found.
+        sizes = np.square(there[:, :2, :2]).sum(axis=(1, 2))[second] / 2
+        missed = np.square(poses[first] @ here[second] - there[second])
+        missed = (missed[:, 0] + missed[:, 1]).T / sizes
+        apart = np.hypot(*(there[first, :2, 2] - there[second, :2, 2]).T) / np.sqrt(sizes)
+        agree = (missed[2] < (1.2 + 0.3 * apart) ** 2) & (missed[0] + missed[1] < 0.5)
         first, second, apart = first[agree], second[agree], apart[agree]
         # One spot is often found at several sizes, which is no second opinion.
-        others = np.bincount(first, apart > 2, len(images))
+        backed = np.bincount(first, apart > 2, len(images)) >= _LEAST_SPOTS - 1
         votes = np.bincount(first, weights[second], len(images))
-        backed = others >= _LEAST_SPOTS - 1
         if not backed.any():
             # Under a fixed camera the votes scatter over many images, each nearly as good.
             backed = (weights > 1 / (1.02 - _SURE)) & (
                 votes >= np.sort(votes)[-4:].min(initial=1e9)
             )
-        votes *= backed
-        found: dict[int, Candidate] = {}
-        for best in np.argsort(-votes)[: np.count_nonzero(votes)].tolist():
-            if (image := int(images[best])) not in found and len(found) < MOST_CANDIDATES:
-                voters = second[first == best]
-                source, target = (np.hstack(each[voters] @ _ARMS) for each in (here, there))
-                found[image] = Candidate(
-                    image, target @ source.T @ np.linalg.inv(source @ source.T)
-                )
-        return list(found.values())
+        best = np.argsort(-votes * backed)[: np.count_nonzero(votes * backed)]
+        best = best[np.sort(np.unique(images[best], return_index=True)[1])[:MOST_CANDIDATES]]
+        voters = (best[:, None] == first).astype(np.float32)
+        sums = np.concatenate([there, here], axis=1) * _ARMS @ here.mT
+        sums = (voters @ sums[second].reshape(-1, 18)).reshape(-1, 2, 3, 3)
+        return dict(zip(images[best].tolist(), sums[:, 0] @ np.linalg.inv(sums[:, 1]), strict=True))
 
 
 def _largest(values: Floats, count: int) -> tuple[Floats, Indices]:

@@ -1,16 +1,28 @@
 """Spots of a thumbnail, described in a way that survives turning, cropping and a change of tone."""
 
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy import ndimage
 
-from vitfit.data.leaks.thumbnails import SIDE, Floats, Thumbnail, band, blur, contrast, posed
+from vitfit.data.leaks.thumbnails import (
+    POINTS,
+    SIDE,
+    Floats,
+    Thumbnail,
+    band,
+    blur,
+    even,
+    posed,
+    sample,
+)
 
 _COUNTS = {1.1: 10, 1.4: 9, 1.8: 8, 2.3: 6, 3.0: 5}
 """How many spots to keep of each size, in cells."""
 _FAINT = 0.02
+_INTERIOR = np.pad(np.ones((SIDE - 4, SIDE - 4), bool), 2).ravel()
 _TILTS = np.radians(np.arange(-30, 31))
 _RADII = np.array([1.5, 3.0, 4.5, 6.0])
 _ANGLES, _HARMONICS = 12, 5
@@ -31,6 +43,13 @@ class Keypoints(NamedTuple):
 
 def find_keypoints(thumbnail: Thumbnail, aspect: float) -> Keypoints:
     """A copy may have been stretched, or tilted as it was, so spots are sought in both shapes."""
+    return _keypoints(thumbnail.tobytes(), float(aspect))
+
+
+@lru_cache(maxsize=2048)
+def _keypoints(content: bytes, aspect: float) -> Keypoints:
+    """Kept by content, as the parts of a set are checked against each other several times."""
+    thumbnail = np.frombuffer(content, np.uint8).reshape(SIDE, SIDE)
     found = [_spots(thumbnail, 1.0)]
     if (upright := _untilting(thumbnail, aspect)) is not None:
         descriptors, frames = _spots(posed(thumbnail, upright), 1.0)
@@ -59,21 +78,14 @@ def _untilting(thumbnail: Thumbnail, aspect: float) -> Floats | None:
 
 
 def _spots(thumbnail: Thumbnail, stretch: float) -> Keypoints:
-    values, shown = thumbnail.astype(np.float32), thumbnail > 0
-    sizes = [sigma * max(stretch, 1 / stretch) ** 0.5 for sigma in _COUNTS]
-    bands = [(band(values, shown, sigma, stretch), sigma) for sigma in sizes]
-    details = np.stack(
-        [detail / contrast(detail, sigma, stretch, _FAINT) for detail, sigma in bands]
-    )
-    level, centres = _peaks(details, blur(shown.astype(np.float32), 6.0, stretch) ** 3)
+    shown = thumbnail > 0
+    sizes = tuple(sigma * max(stretch, 1 / stretch) ** 0.5 for sigma in _COUNTS)
+    details = even(band(thumbnail, shown, sizes, stretch), sizes, stretch, _FAINT)
+    level, centres = _peaks(details, blur(shown.astype(np.float32), 6, 1, stretch))
     sigmas = np.array(sizes)[level]
-    offsets = sigmas[:, None, None] * _RINGS
-    x = centres[:, :1, None] + offsets.real * stretch
-    y = centres[:, 1:, None] + offsets.imag / stretch
-    rings = ndimage.map_coordinates(
-        details.reshape(-1, SIDE), [y.clip(0, SIDE - 1) + SIDE * level[:, None, None], x], order=1
-    )
-    harmonics = (rings * ((y >= 0) & (y <= SIDE - 1))) @ _FOURIER
+    offsets = np.array([_RINGS.real * stretch, _RINGS.imag / stretch])[:, None]
+    points = centres.T[..., None, None] + sigmas[:, None, None] * offsets
+    harmonics = sample(details, points.astype(np.float32), level[:, None, None]) @ _FOURIER
     # The first harmonic points somewhere, and the description starts from that direction.
     angles = -np.angle(harmonics[:, :3, 1].sum(axis=1))
     harmonics *= np.exp(1j * angles[:, None, None] * np.arange(_HARMONICS))
@@ -91,21 +103,27 @@ def _spots(thumbnail: Thumbnail, stretch: float) -> Keypoints:
 
 def _peaks(details: Floats, inside: Floats) -> tuple[NDArray[np.intp], Floats]:
     """The level and (x, y) of the strongest blobs. The Hessian's determinant ignores edges."""
-    middle = details[:, 1:-1, 1:-1]
-    xx = details[:, 1:-1, 2:] + details[:, 1:-1, :-2] - 2 * middle
-    yy = details[:, 2:, 1:-1] + details[:, :-2, 1:-1] - 2 * middle
-    across = details[:, :, 2:] - details[:, :, :-2]
-    blobs = xx * yy - ((across[:, 2:] - across[:, :-2]) / 4) ** 2
-    highest = np.maximum(np.maximum(blobs[:, 2:], blobs[:, :-2]), blobs[:, 1:-1])
-    highest = np.maximum(np.maximum(highest[..., 2:], highest[..., :-2]), highest[..., 1:-1])
-    level, y, x = np.nonzero(blobs[:, 1:-1, 1:-1] >= highest.clip(min=1e-4))
-    y, x = y + 1, x + 1
+    # Each neighbour is a shift of the flat array, which is faster than a slice of the stack.
+    flat, margin = details.ravel(), SIDE + 1
+
+    def at(values: Floats, shift: int) -> Floats:
+        return values[margin + shift : len(values) - margin + shift]
+
+    blobs, twice = np.zeros_like(flat), 2 * at(flat, 0)
+    xx, yy = (at(flat, step) + at(flat, -step) - twice for step in (1, SIDE))
+    xy = at(flat, SIDE + 1) + at(flat, -SIDE - 1) - at(flat, SIDE - 1) - at(flat, 1 - SIDE)
+    at(blobs, 0)[:] = xx * yy - xy * xy / 16
+    highest = np.maximum(np.maximum(blobs[2:], blobs[:-2]), blobs[1:-1])
+    highest = np.maximum(np.maximum(highest[2 * SIDE :], highest[: -2 * SIDE]), highest[SIDE:-SIDE])
+    peaks = np.flatnonzero((at(blobs, 0) >= highest) & (highest > 1e-4)) + margin
+    peaks = peaks[_INTERIOR[peaks % SIDE**2]]
+    level, cell = np.divmod(peaks, SIDE**2)
     # A spot near the edge is half cut off, and is the first that a crop removes.
-    order = np.lexsort((-blobs[level, y, x] * inside[y + 1, x + 1], level))
+    order = np.lexsort((-blobs[peaks] * inside.ravel()[cell] ** 3, level))
     rank = np.arange(len(level)) - np.searchsorted(level, level)
     kept = order[rank < np.array(list(_COUNTS.values()))[level]]
-    level, y, x = level[kept], y[kept], x[kept]
-    before = np.stack([blobs[level, y, x - 1], blobs[level, y - 1, x]], axis=1)
-    after = np.stack([blobs[level, y, x + 1], blobs[level, y + 1, x]], axis=1)
-    between = (after - before) / (4 * blobs[level, y, x][:, None] - 2 * (before + after) + 1e-9)
-    return level, np.stack([x, y], axis=1) + 1 + between
+    before, peak, after = blobs[
+        peaks[kept, None] + np.array([[[-1, -SIDE]], [[0, 0]], [[1, SIDE]]])
+    ]
+    between = (after - before) / (4 * peak - 2 * (before + after) + 1e-9)
+    return level[kept], POINTS[:2, cell[kept]].T + between

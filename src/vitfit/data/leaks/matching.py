@@ -13,10 +13,10 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from vitfit.data.leaks.alignment import Overlay, Template, barely_moves
-from vitfit.data.leaks.candidates import MOST_CANDIDATES, Candidate, KeypointIndex
+from vitfit.data.leaks.alignment import Alignment, Overlay, align, barely_moves, overlay
+from vitfit.data.leaks.candidates import MOST_CANDIDATES, KeypointIndex, Poses
 from vitfit.data.leaks.keypoints import Keypoints, find_keypoints
-from vitfit.data.leaks.thumbnails import Floats, blur, posed
+from vitfit.data.leaks.thumbnails import Thumbnail, blur, posed
 
 Records = NDArray[np.void]
 
@@ -30,6 +30,7 @@ _LEAST_WEIGHT = 0.85
 _EXACT = 0.005
 """Different parts were not seen to come this close."""
 _LEAST_GAIN, _LEAST_GAIN_IF_EXACT = 1.9, 1.4
+_PROMISING = 0.75
 _SAMPLE = 32
 _LEAST_SCENES = 4
 _BATCH = 512
@@ -70,42 +71,46 @@ class Gallery:
                 )
                 asking, views = views, {}
                 for (index, (_, lying)), candidates in zip(asking.items(), found, strict=True):
-                    if not candidates:
+                    thumbnail = records["thumbnail"][index]
+                    poses = {image: pose @ lying for image, pose in candidates.items()}
+                    if not (aligned := self._align(thumbnail, poses)):
                         continue
-                    template = Template(records["thumbnail"][index])
-                    overlays = self._overlays(template, candidates, lying)
-                    if match := self._judge(template, overlays, own[index]):
+                    image, (pose, likeness) = next(iter(aligned.items()))
+                    if match := self._judge(thumbnail, aligned, own[index]):
                         yield index, match
-                    elif overlays and not last:
+                    elif not last and likeness > _PROMISING and not barely_moves(pose):
                         # A tilt or a crop can hide the source among its look-alikes. Any of them
                         # shows how to undo it, for a second search.
-                        image = min(overlays, key=lambda image: overlays[image].distance)
-                        if not barely_moves(pose := overlays[image].pose):
-                            height, width = self._records["size"][image]
-                            spots = find_keypoints(
-                                posed(records["thumbnail"][index], pose), width / height
-                            )
-                            views[index] = spots, pose
+                        height, width = self._records["size"][image]
+                        views[index] = find_keypoints(posed(thumbnail, pose), width / height), pose
 
     def _index_of(self, images: Sequence[int]) -> KeypointIndex:
         return KeypointIndex({image: _keypoints(self._records[image]) for image in images})
 
-    def _overlays(
-        self, template: Template, candidates: list[Candidate], lying: Floats
-    ) -> dict[int, Overlay]:
-        overlays = {}
-        for image, pose in candidates:
-            if overlay := template.overlay(self._thumbnails[image], pose @ lying):
-                if (
-                    overlay.alike
-                    and overlay.close
-                    and overlay.distance <= self._families.get(image, 0)
-                ):
-                    return {image: overlay}
-                overlays[image] = overlay
-        return overlays
+    def _align(self, thumbnail: Thumbnail, poses: Poses) -> dict[int, Alignment]:
+        images = list(poses)
+        found = align(thumbnail, self._thumbnails[images], list(poses.values())) if poses else {}
+        return {images[place]: each for place, each in found.items()}
 
-    def _judge(self, template: Template, overlays: dict[int, Overlay], itself: int) -> Match | None:
+    def _overlays(
+        self, thumbnail: Thumbnail, aligned: dict[int, Alignment]
+    ) -> Iterator[tuple[int, Overlay]]:
+        for image, alignment in aligned.items():
+            if each := overlay(thumbnail, self._thumbnails[image], alignment):
+                yield image, each
+
+    def _judge(
+        self, template: Thumbnail, aligned: dict[int, Alignment], itself: int
+    ) -> Match | None:
+        overlays = {}
+        for image, each in self._overlays(template, aligned):
+            if each.alike and each.close and each.distance <= self._families.get(image, 0):
+                return Match([image], family=True)
+            overlays[image] = each
+            if not any(
+                each.alike and (each.close or barely_moves(each.pose)) for each in overlays.values()
+            ):
+                return None
         alike = sorted((each.distance, image) for image, each in overlays.items() if each.alike)
         if not alike:
             return None
@@ -120,17 +125,19 @@ class Gallery:
         if family := [image for each, image in alike if each <= reach]:
             self._families |= dict.fromkeys(family, reach)
             return Match(family, family=True)
-        rivals = [overlay for image, overlay in overlays.items() if image != best]
+        rivals = [each for image, each in overlays.items() if image != best]
         # The search can return few of the look-alikes, and a match without rivals always wins.
         spare = [image for image in self._sample if image not in (*overlays, itself)]
-        for image in spare[: max(MOST_CANDIDATES // 2 - len(rivals), 0)]:
-            rivals += filter(None, [template.overlay(self._thumbnails[image], overlays[best].pose)])
+        poses = dict.fromkeys(
+            spare[: max(MOST_CANDIDATES // 2 - len(rivals), 0)], overlays[best].pose
+        )
+        rivals += dict(self._overlays(template, self._align(template, poses))).values()
         weight, gain = _against(overlays[best], rivals)
         needed = _LEAST_GAIN_IF_EXACT if distance < _EXACT else _LEAST_GAIN
         return Match([best]) if weight >= _LEAST_WEIGHT and gain >= needed else None
 
     def _family_reach(
-        self, template: Template, overlays: dict[int, Overlay], best: int, itself: int
+        self, template: Thumbnail, overlays: dict[int, Overlay], best: int, itself: int
     ) -> float:
         """The distance within which images are one family with the best match, or zero."""
         distance = max(overlays[best].distance, _LEAST_DISTANCE)
@@ -140,12 +147,14 @@ class Gallery:
         if varied and len(overlays) < MOST_CANDIDATES - 2:
             return max(_NEAR * distance, _RESAMPLING)
 
+        poses = {image: overlays[best].pose for image in self._sample if image != itself}
+        aligned = self._align(template, poses)
+
         @cache
         def sampled(image: int) -> Overlay | None:
-            pose = overlays[best].pose
-            return overlays.get(image) or template.overlay(self._thumbnails[image], pose)
+            return overlays.get(image) or overlay(template, self._thumbnails[image], aligned[image])
 
-        sample = [image for image in self._sample if image != itself]
+        sample = list(aligned)
         if varied:
             reach, common = max(_APART * distance, _RESAMPLING), filter(None, map(sampled, sample))
             if sum(each.related and each.distance > reach for each in common) < _SAMPLE / 4:
@@ -156,10 +165,10 @@ class Gallery:
             if scale > max(distance, _EXACT) or self._variety < _APART * scale:
                 break
             outer = []
-            for overlay in chain(overlays.values(), filter(None, map(sampled, sample))):
-                if _NEAR * scale < overlay.distance < _APART * scale:
+            for each in chain(overlays.values(), filter(None, map(sampled, sample))):
+                if _NEAR * scale < each.distance < _APART * scale:
                     break
-                outer += [overlay] if overlay.distance > _NEAR * scale else []
+                outer += [each] if each.distance > _NEAR * scale else []
             else:
                 return float(_NEAR * scale * (_against(overlays[best], outer)[1] >= _APART))
         return 0
@@ -176,13 +185,12 @@ class Gallery:
             if len(nearest) < 2:
                 return 0.0
             del nearest[chosen := max(nearest, key=nearest.__getitem__)]
-            template, spots = Template(self._thumbnails[chosen]), _keypoints(self._records[chosen])
-            poses: dict[int, Floats] = dict(next(index.search([spots], [chosen])))
-            for image in nearest:
-                pose = poses.get(image, _SAME_POSE)
-                overlay = template.overlay(self._thumbnails[image], pose)
-                if overlay and overlay.related:
-                    nearest[image] = min(nearest[image], overlay.distance)
+            thumbnail, spots = self._thumbnails[chosen], _keypoints(self._records[chosen])
+            found = next(index.search([spots], [chosen]))
+            poses = {image: found.get(image, _SAME_POSE) for image in nearest}
+            for image, each in self._overlays(thumbnail, self._align(thumbnail, poses)):
+                if each.related:
+                    nearest[image] = min(nearest[image], each.distance)
         return max(nearest.values())
 
 

@@ -16,6 +16,12 @@ Thumbnail = NDArray[np.uint8]
 Floats = NDArray[np.float32]
 Mask = NDArray[np.bool_]
 
+Sigma = float | tuple[float, ...]
+"""A size of detail, in cells. Several give a stack of results."""
+
+POINTS = np.vstack([*np.mgrid[:SIDE, :SIDE][::-1].reshape(2, -1), [1] * SIDE**2], dtype=np.float32)
+"""3 x cells: each cell's (x, y, 1)."""
+
 _BLACK = 2.5
 _NEIGHBOURS = np.ones((3, 3), bool)
 
@@ -49,47 +55,58 @@ def _padding(black: Mask) -> Mask:
     return np.asarray(ndimage.binary_dilation(outer, _NEIGHBOURS, iterations=2))
 
 
-def blur(values: Floats, sigma: float, stretch: float = 1.0) -> Floats:
+def blur(values: Floats, sigma: Sigma, times: float = 1, stretch: float = 1) -> Floats:
     """A Gaussian that is `stretch` times wider and as many times lower, with zeros outside."""
-    return _gaussian(sigma / stretch) @ values @ _gaussian(sigma * stretch)
+    return _gaussian(sigma, times / stretch) @ values @ _gaussian(sigma, times * stretch)
 
 
-def band(values: Floats, shown: Mask, sigma: float, stretch: float = 1.0) -> Floats:
+def band(values: Floats | Thumbnail, shown: Mask, sigma: Sigma, stretch: float = 1) -> Floats:
     """The detail of about `sigma` cells in the part that is shown."""
-    weights = shown.astype(np.float32)
-    both = np.stack([(values - 128) * weights, weights])
-    fine, coarse = blur(both, sigma, stretch), blur(both, 2 * sigma, stretch)
-    # Near an edge, a mere slope of tone would pass for detail.
-    weights *= (2 * coarse[1] - 1).clip(0) ** 3
-    return np.asarray((fine[0] / (fine[1] + 1e-6) - coarse[0] / (coarse[1] + 1e-6)) * weights)
+    fine, coarse = _band_weights(shown.tobytes(), sigma, stretch)
+    values = (values - np.float32(128)) * shown
+    return blur(values, sigma, 1, stretch) * fine - blur(values, sigma, 2, stretch) * coarse
 
 
-def contrast(detail: Floats, sigma: float, stretch: float = 1.0, faint: float = 0.1) -> Floats:
-    """What to divide by, so that a faint texture counts as much as a bold outline.
-
-    Detail is amplified down to the `faint` share of the image's own.
-    """
+def even(detail: Floats, sigma: Sigma, stretch: float = 1, faint: float = 0.1) -> Floats:
+    """A faint texture as strong as a bold outline, down to the `faint` share of the image's own."""
     energy = detail**2
-    return np.asarray(np.sqrt(blur(energy, 3 * sigma, stretch) + faint**2 * energy.mean() + 0.02))
+    floor = faint**2 / SIDE**2 * energy.sum(axis=(-2, -1), keepdims=True) + 0.02
+    return np.asarray(detail / np.sqrt(blur(energy, sigma, 3, stretch) + floor))
 
 
 def posed(thumbnail: Thumbnail, pose: Floats) -> Thumbnail:
     """As it would look in the frame that the pose leads to."""
-    image = Image.fromarray(np.where(thumbnail > 0, thumbnail, np.float32(np.nan)))
-    return np.nan_to_num(warp(image, np.linalg.inv(pose))).astype(np.uint8)
+    values = np.pad(np.where(thumbnail, thumbnail, np.float32(np.nan)), 1, constant_values=np.nan)
+    moved = sample(values, (np.linalg.inv(pose) @ POINTS)[:2] + 1)
+    return np.nan_to_num(moved).astype(np.uint8).reshape(SIDE, SIDE)
 
 
-def warp(image: Image.Image, pose: Floats) -> Floats:
-    """NaN outside the image. Pillow counts from a pixel's corner, and a pose from its centre."""
-    (a, b, x), (c, d, y) = pose[:2].tolist()
-    terms = (a, b, x + (1 - a - b) / 2, c, d, y + (1 - c - d) / 2)
-    smooth = Image.Resampling.BILINEAR
-    return np.asarray(
-        image.transform(image.size, Image.Transform.AFFINE, terms, smooth, fillcolor=np.nan)
-    )
+def sample(squares: Floats, points: Floats, layers: NDArray[np.intp] | int = 0) -> Floats:
+    """Bilinear values at (x, y) in the given layers of a stack. The border extends outward."""
+    side, flat = squares.shape[-1], squares.ravel()
+    points = points.clip(0, side - 1.001)
+    whole = np.floor(points)
+    at = (whole[1] * side + whole[0]).astype(np.intp) + layers * side**2
+    right, down = points - whole
+    a, b, c, d = (flat[start:].take(at) for start in (0, 1, side, side + 1))
+    upper = a + right * (b - a)
+    return np.asarray(upper + down * (c + right * (d - c) - upper))
+
+
+@lru_cache(maxsize=32)
+def _band_weights(shown: bytes, sigma: Sigma, stretch: float) -> tuple[Floats, Floats]:
+    weights = np.frombuffer(shown, bool).reshape(SIDE, SIDE).astype(np.float32)
+    fine, coarse = blur(weights, sigma, 1, stretch), blur(weights, sigma, 2, stretch)
+    # Near an edge, a mere slope of tone would pass for detail.
+    inside = np.maximum(2 * coarse - 1, 0)
+    taper = weights * inside * inside * inside
+    return taper / (fine + 1e-6), taper / (coarse + 1e-6)
 
 
 @lru_cache(maxsize=256)
-def _gaussian(sigma: float) -> Floats:
+def _gaussian(sigma: Sigma, times: float) -> Floats:
     """As a matrix, which at this size is several times faster than a filter."""
-    return np.asarray(ndimage.gaussian_filter1d(np.eye(SIDE), sigma, mode="constant"), np.float32)
+    if isinstance(sigma, tuple):
+        return np.stack([_gaussian(each, times) for each in sigma])
+    cells = np.eye(SIDE, dtype=np.float32)
+    return np.asarray(ndimage.gaussian_filter1d(cells, sigma * times, mode="constant"))
