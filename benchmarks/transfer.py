@@ -44,7 +44,7 @@ CPU = torch.device("cpu")
 
 
 def hits(model, pictures, truth):
-    return 100.0 * (observe(model, pictures, CPU).logits.argmax(dim=1).numpy() == truth)
+    return 100.0 * (observe(model, pictures, CPU)["logits"].argmax(dim=1).numpy() == truth)
 
 
 def accuracy_rows(name, sizes, files, truth, calibration, no_images):

@@ -7,7 +7,7 @@ import vitfit
 from tests.checkpoints import assert_close, batch_of, save_timm
 from tests.tiny import tiny_bundle, tiny_model
 from vitfit.adaptation.adjustments import Adjustments
-from vitfit.adaptation.distillation import SelfDistillation
+from vitfit.adaptation.distillation import ResizedStudent
 from vitfit.adaptation.kernel import narrowed
 from vitfit.adaptation.repair import DISTILLED, PLAIN, findings_of, repair
 from vitfit.adaptation.resize import resize
@@ -48,8 +48,8 @@ def test_the_same_seed_gives_the_same_weights(photos):
 
 
 def test_nothing_worse_than_the_plain_resize_comes_back(photos, monkeypatch):
-    loss = SelfDistillation.loss
-    monkeypatch.setattr(SelfDistillation, "loss", lambda *sides: -loss(*sides))
+    loss = ResizedStudent.loss
+    monkeypatch.setattr(ResizedStudent, "loss", lambda *sides: -loss(*sides))
     source = tiny_model()
     spoiled = resize(source, (48, 64))
     spoiled.tensors()["norm.weight"].neg_()

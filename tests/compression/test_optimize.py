@@ -1,4 +1,5 @@
 from dataclasses import replace
+from unittest.mock import Mock
 
 import onnx
 import pytest
@@ -6,11 +7,13 @@ import torch
 
 import vitfit
 from tests.tiny import tiny_bundle
+from vitfit.adaptation.distillation import SelfDistillation
 from vitfit.adaptation.resize import resize
 from vitfit.bundle import open_bundle
 from vitfit.compression import candidates, estimator, search
+from vitfit.compression.config import SearchConfig
+from vitfit.compression.distillation import ReducedStudent
 from vitfit.compression.guide import fit_guides
-from vitfit.compression.recovery import RecoveryObjective
 from vitfit.compression.reduced import Reduced
 from vitfit.compression.teachers import TeacherEnsemble, at_trained_grid
 from vitfit.pipeline import Pipeline
@@ -95,7 +98,7 @@ def test_int8_that_ruins_the_answers_is_not_chosen(
 
 def test_int8_survives_one_unlucky_timing(trained, marks, tmp_path, device, monkeypatch):
     def timed_again(self, finalists):
-        self.attempts[1] = replace(self.attempts[1], latency_ms=50.0)
+        self.candidates[1] = self.candidates[1].changed(latency_ms=50.0)
         device["int8"] = 50.0
 
     device["int8"] = 130.0
@@ -123,24 +126,46 @@ def test_a_latency_budget_gets_the_mildest_file_that_meets_it(
     assert ("nothing meets" in done.err) == bool(status)
 
 
-def test_only_a_model_enlarged_since_its_training_gets_a_second_opinion(trained, marks, tmp_path):
+def test_only_a_model_enlarged_since_its_training_gets_a_second_teacher(trained, marks, tmp_path):
     assert at_trained_grid(vitfit.load(trained)) is None
     vitfit.transfer(trained, tmp_path / "large", size="128x192")
     large = vitfit.load(tmp_path / "large")
     assert at_trained_grid(large).contract.size == (64, 96)
 
-    reference, paths = (
-        Pipeline(TorchSession(large)),
-        sorted((marks.parent / "images").iterdir())[:12],
-    )
-    bench = estimator.AccuracyEstimator(
-        reference, paths, (), margin=1, readings=12, caution=estimator.USUAL, folder=tmp_path
-    )
-    contrary = at_trained_grid(large)
+    paths = sorted((marks.parent / "images").iterdir())[:12]
+    config = SearchConfig(learn_from=paths, held_out=paths, max_drop=1, max_latency_ms=None)
+    reference, small = Pipeline(TorchSession(large)), at_trained_grid(large)
+
+    class Mean(TorchSession):
+        def run(self, batch):
+            outputs = TeacherEnsemble(large, small)(torch.from_numpy(batch))
+            return {name: each.detach().numpy() for name, each in outputs.items()}
+
+    def estimator_with(teacher):
+        options = {"readings": 12, "caution": estimator.USUAL, "folder": tmp_path}
+        return estimator.AccuracyEstimator(reference, config, second_teacher=teacher, **options)
+
+    contrary = small.copy()
     contrary.module.patch_head.temperature.neg_()
-    assert not bench.consult(TeacherEnsemble(contrary))
-    assert bench.consult(TeacherEnsemble(at_trained_grid(large)))
-    assert bench.loss(reference).estimate == 0
+    alone, together = estimator_with(contrary), estimator_with(small)
+    assert alone.second_teacher is None and together.second_teacher is small
+    # Moving from the reference to the mean is a loss by the first, and a gain by the second.
+    loss, gain = (each.loss(Pipeline(Mean(large))) for each in (alone, together))
+    assert gain.estimate < 0 < loss.estimate
+    assert gain.bound == gain.estimate and loss.bound > loss.estimate
+
+
+def test_tolerances_that_spare_the_same_layers_are_calibrated_and_scored_once(
+    trained, marks, tmp_path, device, monkeypatch
+):
+    monkeypatch.setattr(search, "SHARES", (1.0,))
+    monkeypatch.setattr(search, "TOLERANCES", (10.0, 9.0, 8.0))
+    monkeypatch.setattr(search, "_INT8_ALLOWANCE", -1.0)  # No loss is small enough to stop at.
+    monkeypatch.setattr(search, "_FEW_CLASSES", 0)
+    monkeypatch.setattr(quantise, "watch", watch := Mock(wraps=quantise.watch))
+    result = vitfit.optimize(trained, tmp_path / "out", data=marks, group="sheet", max_drop=50)
+    assert [each.name for each in result.optimisation.candidates] == ["float", "int8"]
+    assert watch.call_count == 1
 
 
 def test_a_backbone_keeps_every_token(marks, tmp_path, device):
@@ -151,7 +176,7 @@ def test_a_backbone_keeps_every_token(marks, tmp_path, device):
     assert "features" in [output.name for output in outputs]
 
 
-def test_recovery_brings_a_reduced_model_back_towards_the_whole(trained, marks, tmp_path):
+def test_self_distillation_brings_a_reduced_model_back_towards_the_whole(trained, marks, tmp_path):
     model = vitfit.load(trained)
     paths = sorted((marks.parent / "images").iterdir())
     learned, held = (Examples(part, model.contract, tmp_path) for part in (paths[30:], paths[:30]))
@@ -163,10 +188,11 @@ def test_recovery_brings_a_reduced_model_back_towards_the_whole(trained, marks, 
 
     before = error()
     plan = Plan(examples=len(learned), batch_size=4, steps=60)
-    run_loop(RecoveryObjective(reduced, TeacherEnsemble(model), learned), plan, description="test")
+    student = ReducedStudent(reduced)
+    run_loop(SelfDistillation(student, TeacherEnsemble(model), learned), plan, description="test")
     assert error() < 0.8 * before
 
-    two_sizes = RecoveryObjective(reduced, TeacherEnsemble(model, resize(model, (32, 48))), learned)
+    two_sizes = SelfDistillation(student, TeacherEnsemble(model, resize(model, (32, 48))), learned)
     run = run_loop(two_sizes, replace(plan, steps=2), description="test")
     assert run.steps == 2 and not run.stopped
 

@@ -18,7 +18,9 @@ from vitfit.runtimes.saving import save_bundle
 
 @pytest.fixture(scope="module", params=["with its shaken mean", "without"])
 def bundle(request, tmp_path_factory):
-    model, plan = tiny_model(size=(64, 96), depth=3), {0: 30, 1: 12}
+    # Merging this hard moves the output by several times what rounding does, which leaves room
+    # for a fault between the two, however this machine rounds.
+    model, plan = tiny_model(size=(64, 96), depth=3), {0: 3, 1: 2}
     batch = torch.randn(8, 3, 64, 96, generator=torch.Generator().manual_seed(0))
     reduced = Reduced(model, plan, fit_guides(model, plan, [batch.clone()]))
     graph = export_graph(reduced, reduced.forward, model.contract)

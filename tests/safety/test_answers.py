@@ -42,14 +42,12 @@ def damaged_by_compression(trained, marks, tmp_path_factory):
 
         return real(module, changed, contract)
 
-    def the_last(self):
-        self.builder.attempt(search.CompressionConfig(share=0.99))
-        return search.Outcome(self.builder.attempts[-1], tuple(self.builder.attempts), 1)
+    def merged(self):
+        return self.builder.attempt(search.CompressionConfig(share=0.99))
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(candidates, "export_graph", blunted)
-        patch.setattr(search._Search, "explore", lambda self: None)
-        patch.setattr(search._Search, "outcome", the_last)
+        patch.setattr(search._Search, "choose", merged)
         vitfit.optimize(trained, output, data=marks, group="sheet")
     return output
 

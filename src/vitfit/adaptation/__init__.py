@@ -1,1 +1,1 @@
-"""Moving a model to a new grid, patch, channels or classes, and repairing the damage."""
+"""Moving a model to a new grid, patch, channels or classes, and self-distillation."""

@@ -1,8 +1,8 @@
-"""The few numbers that a repair learns. Each folds into a tensor that the model already has.
+"""The few numbers that a resized model learns. Each folds into a tensor that it already has.
 
 A few hundred images cannot steer whole weight matrices without overfitting them. They can steer
 what a change of scale upsets: how sharply each head attends, how much each head and hidden unit
-adds, and the spatial layout of the patch kernel and of the position table.
+adds, and the spatial layout of the patch kernel and of the position embedding.
 """
 
 from collections.abc import Mapping

@@ -1,30 +1,23 @@
 """How closely a model follows its source, on images that it did not learn from."""
 
+import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from statistics import fmean
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
 
 from vitfit.adaptation.views import as_batch
-from vitfit.contract import Record
+from vitfit.contract import Contract, Record
 from vitfit.images.preprocess import Pixels
-from vitfit.models.families import patch_map
+from vitfit.models.architecture import Tensors
 from vitfit.models.model import Model
+from vitfit.task import task_of
 from vitfit.training.speed import fast_attention, mixed_precision
 
 _PIXELS_A_BATCH = 8 * 224 * 224
-
-
-class Traits(NamedTuple):
-    """What a model makes of a batch."""
-
-    logits: Tensor | None
-    """None unless the head is trained."""
-    embedding: Tensor
-    patches: Tensor
-    """B x D x rows x columns."""
 
 
 class Agreement(Record):
@@ -46,12 +39,11 @@ class Agreement(Record):
         return self.distance < other.distance and (self.labels or 0) >= (other.labels or 0)
 
 
-def traits(model: Model, batch: Tensor) -> Traits:
-    output = model.encoder.forward_features(batch)
-    outputs = model.conclude(output)
-    trained = outputs["logits"].float() if model.head_trained else None
-    patches = patch_map(model.encoder, output).permute(0, 3, 1, 2)
-    return Traits(trained, outputs["embedding"].float(), patches.float())
+def compared_outputs(model: Model, batch: Tensor) -> Tensors:
+    """In float32: `embedding`, the patches' `features` and, if the head is trained, `logits`."""
+    outputs = model.read_with_features(batch)
+    names = ["embedding", "features", *["logits"] * model.head_trained]
+    return {name: outputs[name].float() for name in names}
 
 
 def on_common_grid(ours: Tensor, theirs: Tensor) -> tuple[Tensor, Tensor]:
@@ -60,40 +52,39 @@ def on_common_grid(ours: Tensor, theirs: Tensor) -> tuple[Tensor, Tensor]:
     return functional.adaptive_avg_pool2d(ours, grid), functional.adaptive_avg_pool2d(theirs, grid)
 
 
-def divergences(logits: Tensor, source_logits: Tensor) -> Tensor:
-    """B x classes, twice -> B."""
-    ours, theirs = logits.log_softmax(dim=1), source_logits.log_softmax(dim=1)
-    return functional.kl_div(ours, theirs, reduction="none", log_target=True).sum(dim=1)
+def divergence(logits: Tensor, source_logits: Tensor, contract: Contract) -> Tensor:
+    """B x classes, twice -> the mean Kullback-Leibler divergence: cross-entropy less entropy."""
+    learning = task_of(contract).learning
+    beliefs = learning.beliefs(source_logits)
+    return learning.loss(logits, beliefs) - learning.loss(source_logits, beliefs)
 
 
-def observe(model: Model, pictures: Sequence[Pixels], device: torch.device) -> Traits:
-    """Run a model over framed images. Patches are kept only where they will be compared."""
-    size = model.contract.size
-    step = max(1, _PIXELS_A_BATCH // (size.height * size.width))
+def observe(model: Model, pictures: Sequence[Pixels], device: torch.device) -> Tensors:
+    """Run a model over framed images. Features are kept only if there are no logits to compare."""
+    step = max(1, _PIXELS_A_BATCH // math.prod(model.contract.size))
+    kept = ("embedding", "logits" if model.head_trained else "features")
     seen = []
     model.module.to(device)
     with torch.no_grad(), mixed_precision(device), fast_attention(model.module, device):
         for first in range(0, len(pictures), step):
             batch = as_batch(pictures[first : first + step], model.contract).to(device)
-            logits, embedding, patches = traits(model, batch)
-            kept = patches if logits is None else patches[:0]
-            seen.append((logits, embedding.clone(), kept.clone()))
+            outputs = compared_outputs(model, batch)
+            seen.append({name: outputs[name].clone() for name in kept})
     model.module.cpu()
-    all_logits, embeddings, maps = zip(*seen, strict=True)
-    joined = torch.cat(all_logits).cpu() if all_logits[0] is not None else None
-    return Traits(joined, torch.cat(embeddings).cpu(), torch.cat(maps).cpu())
+    return {name: torch.cat([each[name] for each in seen]).cpu() for name in kept}
 
 
-def agreement(ours: Traits, source: Traits) -> Agreement:
-    embedding = functional.cosine_similarity(ours.embedding, source.embedding).mean().item()
-    if ours.logits is None or source.logits is None:
-        patches = functional.cosine_similarity(*on_common_grid(ours.patches, source.patches))
-        return Agreement(
-            labels=None, divergence=None, embedding=embedding, patches=patches.mean().item()
-        )
+def agreement(ours: Tensors, source: Tensors, contract: Contract) -> Agreement:
+    embedding = functional.cosine_similarity(ours["embedding"], source["embedding"]).mean().item()
+    if "logits" not in source:
+        maps = on_common_grid(ours["features"], source["features"])
+        patches = functional.cosine_similarity(*maps).mean().item()
+        return Agreement(labels=None, divergence=None, embedding=embedding, patches=patches)
+    decide = task_of(contract).decision.decide
+    answers = (decide(side["logits"].numpy(), contract) for side in (ours, source))
     return Agreement(
-        labels=(ours.logits.argmax(dim=1) == source.logits.argmax(dim=1)).double().mean().item(),
-        divergence=divergences(ours.logits, source.logits).mean().item(),
+        labels=fmean(map(np.array_equal, *answers)),
+        divergence=divergence(ours["logits"], source["logits"], contract).item(),
         embedding=embedding,
         patches=None,
     )

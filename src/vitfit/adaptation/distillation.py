@@ -1,6 +1,7 @@
-"""Teaching a resized model to give what its source gives, on unlabelled images."""
+"""Self-distillation: training a changed model to give its source's outputs. It needs no labels."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import torch
@@ -9,79 +10,98 @@ from torch.func import functional_call
 from torch.nn import functional
 
 from vitfit.adaptation.adjustments import Adjustments
-from vitfit.adaptation.agreement import Traits, divergences, on_common_grid, traits
-from vitfit.adaptation.recipes import growth
+from vitfit.adaptation.agreement import compared_outputs, divergence, on_common_grid
+from vitfit.adaptation.methods import growth
 from vitfit.adaptation.views import random_view
 from vitfit.bundle import Fate
+from vitfit.contract import Contract
 from vitfit.images.preprocess import Pixels
 from vitfit.models.architecture import Tensors
-from vitfit.models.model import Model
+from vitfit.models.model import Model, Reader
+from vitfit.training.examples import Examples
 from vitfit.training.loop import Objective
 from vitfit.training.sampling import Batch
 
 _SOFTENING = 2.0
 
 
-class _Reader(nn.Module):
-    def __init__(self, model: Model) -> None:
-        super().__init__()
-        self.module, self.model = model.module, model
+class Student(nn.Module):
+    """What a kind of self-distillation chooses: the model, which weights learn, and the loss."""
 
-    def forward(self, batch: Tensor) -> Traits:
-        return traits(self.model, batch)
+    contracts: Sequence[Contract]
+    """The student's, then the teacher's if that reads another size."""
+    blended: float
+    """The share of views that are a blend of two images."""
+    parameter_groups: Callable[[], list[dict[str, Any]]]
+    loss: Callable[[Tensors, Tensors], Tensor]
+    """From the student's outputs and the teacher's."""
 
 
 class SelfDistillation(Objective):
-    """Only the adjustments learn; both models stay as they are."""
-
-    def __init__(self, student: Model, teacher: Model, canvases: Sequence[Pixels]) -> None:
+    def __init__(
+        self, student: Student, teacher: nn.Module, images: Sequence[Pixels] | Examples
+    ) -> None:
         super().__init__()
-        self.student, self.teacher = _Reader(student), _Reader(teacher)
-        self._canvases = canvases
-        self._prefix = "module.encoder." if student.head == "patch" else "module."
-        # A finer grid can reproduce the teacher's patches, which is signal enough to train norms
-        # and biases on. A coarser one could match only their averages, and that harms its labels.
-        finer = growth(teacher.contract, student.contract) >= 1
-        self._match_patches = finer or not student.head_trained
-        self.adjustments = Adjustments(student, shift_vectors=finer)
+        self.student, self.teacher, self._images = student, teacher, images
 
     def parameter_groups(self) -> list[dict[str, Any]]:
-        return self.adjustments.parameter_groups()
+        return self.student.parameter_groups()
 
     def forward(self, batch: Batch) -> Tensor:
-        contracts = (self.student.model.contract, self.teacher.model.contract)
+        student = self.student
         views = [
-            random_view(self._canvases, index, contracts, random)
+            random_view(self._images, index, student.contracts, random, student.blended)
             for index, random in zip(batch.indices, batch.generators, strict=True)
         ]
-        ours, theirs = (torch.stack(side).to(self.device) for side in zip(*views, strict=True))
+        inputs = [torch.stack(side).to(self.device) for side in zip(*views, strict=True)]
         with torch.no_grad():
-            target = self.teacher(theirs)
-        tensors = {self._prefix + name: tensor for name, tensor in self._adjusted().items()}
-        return self.loss(functional_call(self.student, tensors, ours, tie_weights=False), target)
+            target = self.teacher(inputs[-1])
+        return student.loss(student(inputs[0]), target)
 
-    def loss(self, ours: Traits, target: Traits) -> Tensor:
-        loss = _cosine_distance(ours.embedding, target.embedding)
+
+def reader_of(model: Model) -> Reader:
+    return Reader(model.module, partial(compared_outputs, model))
+
+
+class ResizedStudent(Student):
+    """Only the adjustments learn. The model itself stays as it is."""
+
+    blended = 0.8
+
+    def __init__(self, model: Model, source: Contract) -> None:
+        super().__init__()
+        self.model, self.reader, self.contracts = model, reader_of(model), (model.contract, source)
+        # A finer grid can reproduce the teacher's patches, which is signal enough to train norms
+        # and biases on. A coarser one could match only their averages, and that harms its labels.
+        finer = growth(source, model.contract) >= 1
+        self._match_patches = finer or not model.head_trained
+        self.adjustments = Adjustments(model, shift_vectors=finer)
+        self.parameter_groups = self.adjustments.parameter_groups
+
+    def forward(self, batch: Tensor) -> Any:
+        prefix = "module.encoder." if self.model.head == "patch" else "module."
+        with torch.autocast(batch.device.type, enabled=False):
+            tensors = {prefix + name: tensor for name, tensor in self._adjusted().items()}
+        return functional_call(self.reader, tensors, batch, tie_weights=False)
+
+    def loss(self, ours: Tensors, target: Tensors) -> Tensor:
+        loss = _cosine_distance(ours["embedding"], target["embedding"])
         if self._match_patches:
-            loss = loss + _cosine_distance(*on_common_grid(ours.patches, target.patches))
-        if ours.logits is not None and target.logits is not None:
-            softened = divergences(ours.logits / _SOFTENING, target.logits / _SOFTENING)
-            loss = loss + 0.6 * softened.mean()
+            loss = loss + _cosine_distance(*on_common_grid(ours["features"], target["features"]))
+        if "logits" in target:
+            softened = ours["logits"] / _SOFTENING, target["logits"] / _SOFTENING
+            loss = loss + 0.6 * divergence(*softened, self.model.contract)
         return loss
 
+    @torch.no_grad()
     def result(self) -> Model:
-        """The student with the adjustments folded in."""
-        with torch.no_grad():
-            adjusted = self._adjusted()
-        student = self.student.model
+        """The model with the adjustments folded in."""
+        adjusted = self._adjusted()
         fates: dict[str, Fate] = dict.fromkeys(adjusted, "trained")
-        return student.rebuilt("distil", student.tensors() | adjusted, fates)
+        return self.model.rebuilt("distil", self.model.tensors() | adjusted, fates)
 
     def _adjusted(self) -> Tensors:
-        weights = dict(self.student.model.encoder.named_parameters())
-        with torch.autocast(self.device.type, enabled=False):
-            adjusted: Tensors = self.adjustments(weights)
-        return adjusted
+        return self.adjustments.forward(dict(self.model.encoder.named_parameters()))
 
 
 def _cosine_distance(ours: Tensor, theirs: Tensor) -> Tensor:

@@ -1,4 +1,4 @@
-"""Measuring what a resize cost on the user's images, and winning it back without labels."""
+"""Measuring what a resize cost on the user's images, and undoing it by self-distillation."""
 
 import math
 import time
@@ -8,9 +8,9 @@ from pathlib import Path
 import numpy as np
 
 from vitfit.adaptation.agreement import Agreement, agreement, observe
-from vitfit.adaptation.distillation import SelfDistillation
-from vitfit.adaptation.recipes import alternatives, best_recipe, library_recipe
-from vitfit.adaptation.resize import follow
+from vitfit.adaptation.distillation import ResizedStudent, SelfDistillation, reader_of
+from vitfit.adaptation.methods import alternatives, best_method, library_method
+from vitfit.adaptation.resize import resize_with
 from vitfit.adaptation.views import canvas_contract, read_all, scaled
 from vitfit.bundle import Step
 from vitfit.contract import Contract, Record
@@ -26,8 +26,8 @@ DISTILLED, HALVED = "self-distillation", "self-distillation, halved"
 FEWEST_TO_LEARN_FROM = 16
 _MOST_HELD_OUT = 200
 _MOST_BYTES = 1e9
-# The training of ViT-Ti costs this many passes of the source, which at twice its size is about
-# one epoch of fine-tuning on 300 images.
+# Self-distillation of ViT-Ti may cost this many forward passes of the source. At twice the
+# source's size, that is about one epoch of fine-tuning on 300 images.
 _PASSES, _SMALL_MODEL = 6400, 6e6
 _FEWEST_VIEWS, _FEWEST_STEPS = 120, 150
 
@@ -90,12 +90,12 @@ def repair(
         held_out = len(paths)
         log.warning("%d images are too few to learn from: give a few hundred", len(paths))
     candidates = _Candidates(source, contract, paths[:held_out], device)
-    plain = library_recipe("timm")
-    candidates.enter(PLAIN, follow(plain, source, contract))
-    if best_recipe(source, contract) != plain:
+    plain = library_method("timm")
+    candidates.enter(PLAIN, resize_with(plain, source, contract))
+    if best_method(source, contract) != plain:
         candidates.enter(RULE, resized)
-    for name, recipe in alternatives(source, contract).items():
-        candidates.enter(name, follow(recipe, source, contract))
+    for name, method in alternatives(source, contract).items():
+        candidates.enter(name, resize_with(method, source, contract))
 
     views = _affordable_views(source, resized)
     batch_size = min(max(views // _FEWEST_STEPS, 2), 8)
@@ -103,17 +103,18 @@ def repair(
     canvas = canvas_contract(contract, source.contract)
     most = min(steps * batch_size, int(_MOST_BYTES / (math.prod(canvas.size) * canvas.channels)))
     canvases = read_all(paths[held_out:][:most], canvas)
-    spoken_for = time.monotonic() - began + 2 * candidates.seconds_each
-    left = None if seconds is None else seconds - spoken_for
+    reserved = time.monotonic() - began + 2 * candidates.seconds_each
+    left = None if seconds is None else seconds - reserved
     if not canvases or (left is not None and left <= 0):
         return candidates.winner("repair")
-    objective = SelfDistillation(candidates.closest(), source, canvases)
+    student = ResizedStudent(candidates.closest(), source.contract)
+    objective = SelfDistillation(student, reader_of(source), canvases)
     plan = Plan(examples=len(canvases), batch_size=batch_size, steps=steps, seconds=left, seed=seed)
-    run = run_loop(objective, plan, description="Repairing", device=device)
-    candidates.enter(DISTILLED, objective.result())
-    # Where there was little to repair, half of what was learned often keeps less of the noise.
-    objective.adjustments.halve()
-    candidates.enter(HALVED, objective.result())
+    run = run_loop(objective, plan, description="Self-distillation", device=device)
+    candidates.enter(DISTILLED, student.result())
+    # If the resize did little harm, much of what was learned is noise, and half of it does better.
+    student.adjustments.halve()
+    candidates.enter(HALVED, student.result())
     return candidates.winner("repair", learned_from=len(canvases), steps=run.steps)
 
 
@@ -134,7 +135,7 @@ def _affordable_views(source: Model, resized: Model) -> int:
 
 
 class _Candidates:
-    """Candidates for one contract, judged against the source on the same images."""
+    """Candidates for one contract, compared with the source on the same images."""
 
     def __init__(
         self, source: Model, contract: Contract, paths: Sequence[Path], device: Device
@@ -150,7 +151,8 @@ class _Candidates:
     def enter(self, name: str, model: Model) -> None:
         began = time.monotonic()
         with task(f"Measuring: {name}"):
-            found = agreement(observe(model, self._pictures, self._device), self._target)
+            outputs = observe(model, self._pictures, self._device)
+        found = agreement(outputs, self._target, model.contract)
         self._models[name], self._found[name] = model, found
         self.seconds_each = time.monotonic() - began
 
@@ -158,7 +160,7 @@ class _Candidates:
         return self._models[min(self._found, key=lambda name: self._found[name].distance)]
 
     def winner(self, action: str, **work: int) -> Model:
-        """The closest candidate that is nowhere worse than the first, and a record of them all."""
+        """The closest candidate that is no worse than the first by any measure, with a record."""
         plain = next(iter(self._found.values()))
         fit = [name for name, found in self._found.items() if found is plain or found.beats(plain)]
         chosen = min(fit, key=lambda name: self._found[name].distance)
@@ -170,7 +172,7 @@ class _Candidates:
 
 
 def _for_source(source: Model, contract: Contract, paths: Sequence[Path]) -> list[Pixels]:
-    """A classifier frames images in its own shape; patches only compare within one frame."""
+    """A classifier gets images in its own shape. A backbone must see the student's frame."""
     if source.head_trained:
         framing = {"crop": contract.crop, "crop_fraction": contract.crop_fraction}
         return read_all(paths, source.contract.changed(**framing))

@@ -8,7 +8,7 @@ from pydantic import JsonValue
 from timm.layers import resample_patch_embed
 
 from vitfit.adaptation.kernel import narrowed
-from vitfit.adaptation.recipes import ResizeMethod, best_recipe, library_recipe
+from vitfit.adaptation.methods import ResizeMethod, best_method, library_method
 from vitfit.adaptation.temperature import sharpened_evenly
 from vitfit.adaptation.windows import offset_tables, windowed
 from vitfit.bundle import Fate
@@ -40,8 +40,8 @@ def resize(
     if method not in get_args(Method):
         raise InputError(f"{method!r} is not a method: use {', '.join(get_args(Method))}")
     contract = resized_contract(model.contract, size, patch, crop)
-    recipe = best_recipe(model, contract) if method == "auto" else library_recipe(method)
-    return follow(recipe, model, contract)
+    chosen = best_method(model, contract) if method == "auto" else library_method(method)
+    return resize_with(chosen, model, contract)
 
 
 def resized_contract(
@@ -66,7 +66,7 @@ def resized_contract(
     return old.changed(size=size, patch=new_patch, grid=grid, **framing)
 
 
-def follow(recipe: ResizeMethod, model: Model, contract: Contract) -> Model:
+def resize_with(method: ResizeMethod, model: Model, contract: Contract) -> Model:
     """`model` under a contract from `resized_contract`."""
     old, architecture, tensors = model.contract, model.architecture, model.tensors()
     resampled: Tensors = {}
@@ -80,15 +80,15 @@ def follow(recipe: ResizeMethod, model: Model, contract: Contract) -> Model:
             resampled[KERNEL] = resample_patch_embed(tensors[KERNEL], list(contract.patch))
         if contract.grid != old.grid or model.finest_positions:
             if old.positions == "windows":
-                architecture = windowed(model, architecture, contract.grid, recipe)
-            resampled |= offset_tables(model.encoder, architecture.skeleton(), recipe)
-            resampled |= _position_table(recipe, model, contract.grid)
-            gain = _attention_gain(old, contract.grid) if recipe.temperature else 1.0
+                architecture = windowed(model, architecture, contract.grid, method)
+            resampled |= offset_tables(model.encoder, architecture.skeleton(), method)
+            resampled |= _position_embedding(method, model, contract.grid)
+            gain = _attention_gain(old, contract.grid) if method.temperature else 1.0
             adapted = {} if gain == 1 else sharpened_evenly(model.encoder, tensors, gain)
-            details |= {"convention": recipe.convention, "attention_gain": round(gain, 4)}
-            if recipe.narrow_kernel:
+            details |= {"convention": method.convention, "attention_gain": round(gain, 4)}
+            if method.narrow_kernel:
                 adapted[KERNEL] = narrowed((tensors | resampled)[KERNEL], old.grid, contract.grid)
-            contract = contract.changed(convention=recipe.convention)
+            contract = contract.changed(convention=method.convention)
     fates: dict[str, Fate] = dict.fromkeys(resampled, "resampled")
     fates |= dict.fromkeys(adapted, "adapted")
     # Worked out in float32, then rounded to the type in which each tensor is stored.
@@ -106,15 +106,15 @@ def follow(recipe: ResizeMethod, model: Model, contract: Contract) -> Model:
     )
 
 
-def _position_table(recipe: ResizeMethod, model: Model, grid: Grid) -> Tensors:
+def _position_embedding(method: ResizeMethod, model: Model, grid: Grid) -> Tensors:
     old, rows = model.contract, model.tensors().get("pos_embed")
     if rows is None or old.grid is None:
         return {}
     table, finest = PositionEmbedding(rows, old.grid, old.prefix), model.finest_positions
     if finest and torch.equal(finest.resized(old.grid, "transformers"), rows):
         table = finest
-    redrawn = table.redrawn(grid) if recipe.redraw else None
-    return {"pos_embed": table.resized(grid, recipe.convention) if redrawn is None else redrawn}
+    redrawn = table.redrawn(grid) if method.redraw else None
+    return {"pos_embed": table.resized(grid, method.convention) if redrawn is None else redrawn}
 
 
 def _attention_gain(old: Contract, grid: Grid) -> float:

@@ -16,7 +16,7 @@ from vitfit.images.preprocess import Pixels, load_pixels, normalise
 from vitfit.training.examples import Examples
 
 _SPARE_DETAIL = 1.25
-_SMALLEST_AREA = 0.55
+_AREAS = (0.55, 1.0)
 
 
 def read_all(paths: Sequence[Path], contract: Contract) -> list[Pixels]:
@@ -47,30 +47,29 @@ def random_view(
     index: int,
     contracts: Sequence[Contract],
     random: np.random.Generator,
-    blended: float = 0.8,
+    blended: float,
 ) -> list[Tensor]:
     """One random crop as each contract's input, mixed with another's with probability `blended`.
 
     The teacher labels whatever it is shown, so blends make new examples out of few images
     (arXiv 2106.05237).
     """
-    crops = [_random_crop(canvases[index], random)]
+    crops = [random_crop(canvases[index], random, _AREAS)]
     weights = [1.0]
     if random.random() < blended:
-        crops.append(_random_crop(canvases[int(random.integers(len(canvases)))], random))
+        crops.append(random_crop(canvases[int(random.integers(len(canvases)))], random, _AREAS))
         weights = [share := random.uniform(0.5, 1), 1 - share]
     batches = [as_batch([scaled(crop, each) for crop in crops], each) for each in contracts]
     return [(torch.tensor(weights).view(-1, 1, 1, 1) * batch).sum(dim=0) for batch in batches]
 
 
-def _random_crop(canvas: Pixels, random: np.random.Generator) -> Pixels:
-    area, shape = random.uniform(_SMALLEST_AREA, 1), math.exp(random.uniform(-0.25, 0.25))
+def random_crop(pixels: Pixels, random: np.random.Generator, areas: tuple[float, float]) -> Pixels:
+    """A crop whose share of the area lies between `areas`, mirrored half of the time."""
+    area, shape = random.uniform(*areas), math.exp(random.uniform(-0.25, 0.25))
     height, width = (
         max(1, round(side * min(1, math.sqrt(area * stretch))))
-        for side, stretch in zip(canvas.shape, (shape, 1 / shape), strict=False)
+        for side, stretch in zip(pixels.shape, (shape, 1 / shape), strict=False)
     )
-    top, left = (
-        random.integers(len(canvas) - height + 1),
-        random.integers(canvas.shape[1] - width + 1),
-    )
-    return canvas[top : top + height, left : left + width][:, :: random.choice([1, -1])]
+    top = random.integers(pixels.shape[0] - height + 1)
+    left = random.integers(pixels.shape[1] - width + 1)
+    return pixels[top : top + height, left : left + width][:, :: random.choice([1, -1])]

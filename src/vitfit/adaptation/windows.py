@@ -7,7 +7,7 @@ from timm.layers import resize_rel_pos_bias_table
 from torch import Tensor
 from torch.nn import functional
 
-from vitfit.adaptation.recipes import ResizeMethod
+from vitfit.adaptation.methods import ResizeMethod
 from vitfit.geometry import Grid
 from vitfit.models.architecture import Architecture, Tensors
 from vitfit.models.families import Encoder, family_of
@@ -15,10 +15,10 @@ from vitfit.models.model import Model
 
 
 def windowed(
-    model: Model, architecture: Architecture, grid: Grid, recipe: ResizeMethod
+    model: Model, architecture: Architecture, grid: Grid, method: ResizeMethod
 ) -> Architecture:
     """A Swin's architecture with its windows laid out for `grid`."""
-    if recipe.scale_windows:
+    if method.scale_windows:
         old_grid = model.encoder.patch_embed.grid_size
         windows = [
             [
@@ -29,13 +29,13 @@ def windowed(
         ]
         architecture = architecture.with_args(window_size=windows)
     # torchvision pads a small map up to the window; the others cut the window down to the map.
-    architecture = architecture.with_args(always_partition=recipe.convention == "torchvision")
-    return architecture.changed(window_padding=recipe.convention)
+    architecture = architecture.with_args(always_partition=method.convention == "torchvision")
+    return architecture.changed(window_padding=method.convention)
 
 
-def offset_tables(encoder: Encoder, skeleton: Encoder, recipe: ResizeMethod) -> Tensors:
+def offset_tables(encoder: Encoder, skeleton: Encoder, method: ResizeMethod) -> Tensors:
     """The biases of each of `encoder`'s windows that has another shape in `skeleton`."""
-    keeps_windows = family_of(encoder).positions(encoder) == "windows" and not recipe.scale_windows
+    keeps_windows = family_of(encoder).positions(encoder) == "windows" and not method.scale_windows
     tables = {}
     for name, table in encoder.state_dict().items():
         owner, _, part = name.rpartition(".")
@@ -46,7 +46,7 @@ def offset_tables(encoder: Encoder, skeleton: Encoder, recipe: ResizeMethod) -> 
             if old != new and keeps_windows and new.rows <= old.rows and new.columns <= old.columns:
                 tables[name] = _trimmed(table, old, new)
             elif old != new:
-                tables[name] = _resized(table, old, new, recipe)
+                tables[name] = _resized(table, old, new, method)
     return tables
 
 
@@ -62,10 +62,10 @@ def _trimmed(table: Tensor, old: Grid, new: Grid) -> Tensor:
     return kept[: _offsets(new).rows, : _offsets(new).columns].flatten(0, 1)
 
 
-def _resized(table: Tensor, old: Grid, new: Grid, recipe: ResizeMethod) -> Tensor:
+def _resized(table: Tensor, old: Grid, new: Grid, method: ResizeMethod) -> Tensor:
     """(offsets + any rows for the class token) x heads."""
     offsets, class_rows = table.tensor_split([_offsets(old).cells])
-    if recipe.convention == "timm":
+    if method.convention == "timm":
         shape = (_offsets(new).cells + len(class_rows), table.shape[1])
         with warnings.catch_warnings(action="ignore"):  # torch's remarks on timm's indexing.
             resized: Tensor = resize_rel_pos_bias_table(table, new, shape, old_window_size=old)

@@ -1,13 +1,14 @@
-"""What a serving file costs in accuracy and buys in time, on images that it never learned from."""
+"""What a serving file costs in accuracy, on images that it never learned from."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 import torch
 
+from vitfit.compression.config import Images, Loss, SearchConfig
 from vitfit.compression.teachers import TeacherEnsemble
 from vitfit.data.attributes import slice_columns
 from vitfit.data.dataset import Dataset
@@ -17,89 +18,73 @@ from vitfit.evaluation.compare import compare
 from vitfit.evaluation.metrics import class_weights
 from vitfit.evaluation.scores import Scores
 from vitfit.images.preprocess import Pixels
+from vitfit.models.model import Model
 from vitfit.pipeline import Pipeline
 from vitfit.progress import track
 from vitfit.runtime import Floats, Outputs
 from vitfit.training.augment import Augmentation
 from vitfit.training.examples import Examples, balanced_sample, reading
 
-_ENOUGH_ReadingS = 400
+_ENOUGH_READINGS = 400
 _MOST_VIEWS = 4
-_JUDGED_PATCHES = 32
+_COMPARED_PATCHES = 32
 _WIDEST_GAP = 6.0
-"""In points. Past this, one of two opinions is much the worse, and their mean is no guide."""
+"""In points. If two models differ by more, one is much the worse and their mean is no teacher."""
 
 
 @dataclass(frozen=True)
 class Caution:
     factor: int
-    """On the readings that are taken, and on the standard error that is allowed for."""
-    views: Augmentation
+    """Multiplies the number of inputs that are scored, and the error that is allowed for."""
+    augmentation: Augmentation
+
+    def standard_errors(self, *, ensemble: bool) -> int:
+        """How many are added to an estimate before it is compared with the limit.
+
+        An ensemble's mean holds half of the reference's own noise. That favours the reference, so
+        the estimate runs high and needs one fewer.
+        """
+        return self.factor - ensemble
 
 
 USUAL = Caution(1, Augmentation(upend=False, tone=False, shrink=False))
 WARY = Caution(2, Augmentation())
-"""For a head that one patch can decide. Its losses are rare and whole, so a sample runs low."""
-
-
-@dataclass(frozen=True)
-class Loss:
-    points: float
-    """Measured on labels where there are any, else the estimate."""
-    estimate: float
-    bound: float
-    """What is held against the limit: `points`, or the estimate with room for its error."""
-    worse: tuple[str, ...] = ()
-    """The classes and slices that are clearly worse."""
+"""For a patch head. Merging can erase a small defect, which a small sample often misses."""
 
 
 class AccuracyEstimator:
-    """Compares back ends with a reference, on each held-out image and on changed copies of it."""
+    """Compares pipelines with a reference, on each held-out image and on augmented copies of it."""
 
     def __init__(
         self,
         reference: Pipeline,
-        held_out: Dataset | Sequence[Path],
-        slices: Sequence[str],
+        config: SearchConfig,
         *,
-        margin: float,
         readings: int,
         caution: Caution,
         folder: Path,
+        second_teacher: Model | None = None,
     ) -> None:
-        """`readings` is how many inputs there is time to show each back end."""
-        self._labelled, self._task = None, reference.task
-        if isinstance(held_out, Dataset):
-            self._labelled = held_out.subset(balanced_sample(held_out.labels, readings))
-            self._columns = slice_columns(self._labelled, survey(self._labelled.paths), slices)
-            self._examples = Examples(self._labelled, reference.contract, folder)
-        else:
-            self._examples = Examples(held_out[:readings], reference.contract, folder)
+        """`readings` is how many inputs there is time to run through each pipeline.
+
+        The truth is taken to be the mean of the reference and `second_teacher`, unless they differ
+        widely. The attribute of that name is None if the reference is used alone.
+        """
+        self._config, self._caution = config, caution
+        self._contract, self._task = reference.contract, reference.task
+        self._held_out = sample_of(config.held_out, readings)
+        if isinstance(self._held_out, Dataset):
+            found = survey(self._held_out.paths)
+            self._columns = slice_columns(self._held_out, found, config.slices)
+        self._examples = Examples(self._held_out, self._contract, folder)
         self.images = len(self._examples)
-        views = min(readings, caution.factor * _ENOUGH_ReadingS) // self.images
+        views = min(readings, caution.factor * _ENOUGH_READINGS) // self.images
         self._views = int(np.clip(views, 1, caution.factor * _MOST_VIEWS))
         self.readings = self._views * self.images
-        self._margin, self._change, self._errors = margin, caution.views, caution.factor
-        self._beliefs = self._reference = self._outputs(reference)
-
-    def consult(self, other: TeacherEnsemble) -> bool:
-        """From now on believe the mean of the reference and `other`, unless they differ widely."""
-        cpu = torch.device("cpu")
-        with reading(other, cpu):
-            inputs = track(self._inputs(), "Reading at the trained size", self.readings)
-            logits = np.concatenate(
-                [other(self._examples.inputs([each], cpu))[0].numpy() for each in inputs]
-            )
-        gap = self._task.decision.expected_losses(
-            self._reference, logits, self._examples.contract
-        ).mean()
-        if not gap <= _WIDEST_GAP:
-            return False
-        self._beliefs = (self._reference + logits) / 2
-        # The mean holds half of the reference's own noise. That flatters the reference, so the
-        # estimate now runs high, and needs less room.
-        self._errors -= 1
-        return True
+        self._reference = self._outputs(reference)
+        mean = self._mean_with(second_teacher) if second_teacher else None
+        self._truth = self._reference if mean is None else mean
+        self.second_teacher = None if mean is None else second_teacher
 
     def loss(self, pipeline: Pipeline) -> Loss:
         try:
@@ -108,53 +93,72 @@ class AccuracyEstimator:
             outputs = np.array([np.nan])
         if not np.isfinite(outputs).all():
             return Loss(100.0, 100.0, 100.0, worse=("every image",))
-        contract = self._examples.contract
-        if contract.labels:
-            losses = self._task.decision.expected_losses(self._beliefs, outputs, contract)
-            losses -= self._task.decision.expected_losses(self._beliefs, self._reference, contract)
+        if self._contract.labels:
+            expected_losses = self._task.decision.expected_losses
+            losses = expected_losses(self._truth, outputs, self._contract)
+            losses -= expected_losses(self._truth, self._reference, self._contract)
         else:
             losses = _feature_losses(self._reference, outputs)
         losses = losses.reshape(self._views, count).mean(axis=0)
         weights = class_weights(self._examples.truth)
         estimate = float(weights @ losses)
-        bound = estimate + self._errors * math.sqrt(weights**2 @ (losses - estimate) ** 2)
-        if self._labelled is None:
+        errors = self._caution.standard_errors(ensemble=self.second_teacher is not None)
+        bound = estimate + errors * math.sqrt(weights**2 @ (losses - estimate) ** 2)
+        if not isinstance(self._held_out, Dataset):
             return Loss(estimate, estimate, bound)
         comparison = compare(
             self._scores(outputs[:count]),
             self._scores(self._reference[:count]),
-            self._labelled.groups,
+            self._held_out.groups,
             self._columns,
-            margin=self._margin,
+            margin=self._config.max_drop or 0.0,
         )
         drop = comparison.baseline - comparison.candidate
         worse = tuple(part.name for part in comparison.clearly_worse)
         return Loss(drop, estimate, max(bound, drop), worse)
 
+    def _mean_with(self, model: Model) -> Floats | None:
+        """The mean of the reference's logits and `model`'s, or None if they differ widely."""
+        teacher, cpu = TeacherEnsemble(model), torch.device("cpu")
+        with reading(teacher, cpu):
+            inputs = track(self._inputs(), "Reading at the trained size", self.readings)
+            batches = (self._examples.inputs([each], cpu) for each in inputs)
+            logits = np.concatenate([teacher(batch)["logits"].numpy() for batch in batches])
+        gap = self._task.decision.expected_losses(self._reference, logits, self._contract).mean()
+        return (self._reference + logits) / 2 if gap <= _WIDEST_GAP else None
+
     def _outputs(self, pipeline: Pipeline) -> Floats:
         results = map(pipeline.read_pixels, track(self._inputs(), "Scoring", self.readings))
-        return np.concatenate([_judged(result.outputs) for result in results])
+        return np.concatenate([_compared(result.outputs) for result in results])
 
     def _inputs(self) -> Iterator[Pixels]:
         for view in range(self._views):
             for index in range(self.images):
                 pixels = self._examples[index]
                 if view:
-                    pixels = self._change(pixels, np.random.default_rng([index, view]))
+                    pixels = self._caution.augmentation(
+                        pixels, np.random.default_rng([index, view])
+                    )
                 yield pixels
 
     def _scores(self, logits: Floats) -> Scores:
-        contract = self._examples.contract
-        answers = (self._task.decision.answer(row[None], contract) for row in logits)
-        return self._task.scoring.scores(self._examples.truth, answers, contract)
+        answers = (self._task.decision.answer(row[None], self._contract) for row in logits)
+        return self._task.scoring.scores(self._examples.truth, answers, self._contract)
 
 
-def _judged(outputs: Outputs) -> Floats:
+def sample_of(images: Images, count: int) -> Images:
+    """At most `count` images. If they have labels, rare classes are kept whole."""
+    if isinstance(images, Dataset):
+        return images.subset(balanced_sample(images.labels, count))
+    return images[:count]
+
+
+def _compared(outputs: Outputs) -> Floats:
     """The logits, or an even sample of a backbone's patches, since all would fill the memory."""
     if "logits" in outputs:
         return outputs["logits"]
     patches = outputs["features"].reshape(*outputs["features"].shape[:2], -1)
-    return patches[..., np.linspace(0, patches.shape[2] - 1, _JUDGED_PATCHES, dtype=int)]
+    return patches[..., np.linspace(0, patches.shape[2] - 1, _COMPARED_PATCHES, dtype=int)]
 
 
 def _feature_losses(reference: Floats, changed: Floats) -> Floats:

@@ -13,6 +13,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from vitfit.models.model import Model
+from vitfit.task import task_of
 from vitfit.training.speed import fast_attention, mixed_precision
 
 Guides = Mapping[int, Tensor]
@@ -34,7 +35,7 @@ def fit_guides(model: Model, blocks: Collection[int], batches: Iterable[Tensor])
             normed = (normed - normed.mean(dim=1, keepdim=True)).flatten(0, 1)
             gradients = functional.normalize(gradients[:, prefix:].float(), dim=(1, 2), eps=1e-30)  # type: ignore[arg-type]
             lengths = gradients.norm(dim=2, keepdim=True).clamp(min=1e-5)
-            # Halfway between every token having one vote and the loudest having them all.
+            # The square root keeps a few tokens with large gradients from deciding alone.
             directions = (gradients / lengths.sqrt()).flatten(0, 1)
             moments[block][0] += normed.T @ normed
             moments[block][1] += directions.T @ directions
@@ -45,7 +46,7 @@ def fit_guides(model: Model, blocks: Collection[int], batches: Iterable[Tensor])
 def _gradients(
     model: Model, blocks: Collection[int], batch: Tensor, generator: torch.Generator
 ) -> dict[int, tuple[Tensor, Tensor]]:
-    """Each block's output, and the gradient there of a random mix of the contending logits."""
+    """Each block's output, and the gradient there of a random mix of the probabilities."""
     outputs: list[Tensor] = []
     hooks = [
         model.blocks[block].register_forward_hook(lambda _, __, output: outputs.append(output))
@@ -56,9 +57,10 @@ def _gradients(
             logits = model.module(batch.detach().requires_grad_()).float()
         for hook in hooks:
             hook.remove()
-        beliefs = (logits.detach() / _SOFTENING).softmax(dim=1)
-        mix = beliefs.sqrt() * torch.randn(beliefs.shape, generator=generator)
-        gradients = torch.autograd.grad(logits, outputs, mix - beliefs * mix.sum(1, keepdim=True))
+        beliefs = task_of(model.contract).learning.beliefs(logits / _SOFTENING)
+        # With these weights, the gradient's covariance is the Fisher information.
+        mix = torch.randn(beliefs.shape, generator=generator) / (beliefs.detach() + 1e-30).sqrt()
+        gradients = torch.autograd.grad(beliefs, outputs, mix)
     pairs = zip(sorted(blocks), outputs, gradients, strict=True)
     return {block: (output.detach(), gradient) for block, output, gradient in pairs}
 

@@ -1,4 +1,4 @@
-"""A ViT that does less work: tokens merge between blocks, and unread ones are not finished."""
+"""A ViT that does less work: tokens merge, and the last block skips those that are not read."""
 
 from collections.abc import Mapping
 
@@ -128,8 +128,8 @@ def _attend(
         count, query, tokens = queries, query[:, :, :queries], tokens[:, :queries]
     scores = layer.q_norm(query) @ layer.k_norm(key).transpose(2, 3) * layer.scale
     if sizes is not None:
-        # A merged token draws the attention of its parts together, but only up to a point: a ViT
-        # turns some blank token into a sink for attention, and a large sink would starve the rest.
+        # A merged token receives attention in proportion to its size, up to a limit. A ViT uses
+        # some blank token as an attention sink, and a large sink would take nearly all of it.
         pull = sizes.clamp(max=_LARGEST_PULL * sizes.mean(dim=1, keepdim=True)).log()
         scores = scores + functional.pad(pull, (prefix, 0))[:, None, None].to(scores.dtype)
     attended = (scores.softmax(dim=-1) @ value).transpose(1, 2).reshape(-1, count, heads * width)

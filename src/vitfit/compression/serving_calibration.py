@@ -3,14 +3,15 @@
 Merging and int8 move a model's probabilities, so what was fitted on its weights no longer holds.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 import onnx
 from onnx import helper
 
+from vitfit.compression.config import Images, SearchConfig, paths_of
+from vitfit.compression.estimator import sample_of
 from vitfit.data.dataset import UNKNOWN, Dataset
 from vitfit.familiarity import Familiarity, describe
 from vitfit.models.model import Model
@@ -19,83 +20,73 @@ from vitfit.progress import track
 from vitfit.runtime import ONNX, PYTORCH, Floats
 from vitfit.runtimes.onnx.int8 import constant
 from vitfit.task import Calibration, task_of
-from vitfit.training.examples import balanced_sample
-
-Images = Dataset | Sequence[Path]
 
 _FAMILIAR = 100
+"""How many training images join the held-out ones in the familiarity check."""
 
 
-def needs_calibration(model: Model) -> bool:
+def open_graph(graph: bytes, model: Model) -> Pipeline:
+    return Pipeline(ONNX.open(lambda _: graph, model.manifest))
+
+
+def passes_needed(model: Model, config: SearchConfig) -> int:
+    """The most images that `calibrated` will run, and zero if there is nothing to calibrate."""
     trained = any(step.action == "train" for step in model.history)
-    return model.head != "none" and (trained or bool(model.contract.thresholds))
-
-
-def passes_needed(held_out: Images, learn_from: Images) -> int:
-    return 2 * len(held_out) + min(len(learn_from), _FAMILIAR)
+    if model.head == "none" or not (trained or model.contract.thresholds):
+        return 0
+    return 2 * len(config.held_out) + min(len(config.learn_from), _FAMILIAR)
 
 
 def calibrated(
-    model: Model,
-    graph: bytes,
-    reference: bytes | None,
-    held_out: Images,
-    learn_from: Images,
-    min_recall: Mapping[str, float],
+    model: Model, graph: bytes, reference: bytes | None, config: SearchConfig
 ) -> tuple[Model, bytes]:
-    """`graph` with the confidence of the float `reference`, and the model that goes with it."""
-    contract, task = model.contract, task_of(model.contract)
+    """`graph` with the confidence of the float `reference`, and the model that goes with it.
+
+    `reference` is None if `graph` computes the same as the weights.
+    """
+    contract, task, held_out = model.contract, task_of(model.contract), config.held_out
     logits, embeddings, descriptions = _read(graph, model, held_out)
     expected = _read(reference, model, held_out)[0] if reference else logits
-    labelled = isinstance(held_out, Dataset)
     if isinstance(held_out, Dataset):
         truth = task.scoring.targets(held_out, contract.labels)
     else:
         truth = task.decision.decide(expected, contract)
     known = truth != UNKNOWN
+    logits, expected, truth = logits[known], expected[known], truth[known]
     if reference:
-        calibration = task.calibration.match(logits[known], expected[known], truth[known])
+        calibration = task.calibration.match(logits, expected, truth)
         graph, logits = _with_calibration(graph, calibration), calibration.applied(logits)
-    fitted = task.calibration.with_thresholds(contract, logits[known], truth[known], min_recall)
-    if not labelled:  # The reference's answers leave out what it misses, so they may not raise one.
+    fitted = task.calibration.with_thresholds(contract, logits, truth, config.min_recall)
+    if not isinstance(held_out, Dataset):
+        # Without labels nothing shows what the reference misses, so no threshold may rise.
         lowest = {name: min(x, fitted.thresholds[name]) for name, x in contract.thresholds.items()}
         fitted = contract.changed(thresholds=lowest)
 
-    attachments = dict(model.attachments)
-    if PYTORCH.familiarity_file in attachments and reference is None:
-        attachments[ONNX.familiarity_file] = attachments[PYTORCH.familiarity_file]
-    elif PYTORCH.familiarity_file in attachments:
-        if isinstance(learn_from, Dataset):
-            few: Images = learn_from.subset(balanced_sample(learn_from.labels, _FAMILIAR))
-        else:
-            few = learn_from[:_FAMILIAR]
+    familiarity = model.attachments.get(PYTORCH.familiarity_file)
+    if familiarity and reference:
+        few = sample_of(config.learn_from, _FAMILIAR)
         _, more_embeddings, more_descriptions = _read(graph, model, few)
-        attachments[ONNX.familiarity_file] = Familiarity.fit(
+        familiarity = Familiarity.fit(
             np.concatenate([embeddings, more_embeddings]),
             np.concatenate([descriptions, more_descriptions]),
             [*_groups(held_out), *_groups(few)],
         ).to_bytes()
-    return replace(model, contract=fitted, attachments=attachments), graph
+    added = {ONNX.familiarity_file: familiarity} if familiarity else {}
+    return replace(model, contract=fitted, attachments=model.attachments | added), graph
 
 
 def _groups(images: Images) -> Sequence[str]:
     return images.groups if isinstance(images, Dataset) else [*map(str, images)]
 
 
-def _read(graph: bytes, model: Model, images: Images) -> tuple[Floats, Floats, Floats]:
-    """Each image's logits, embedding and description."""
-    pipeline = Pipeline(ONNX.open(lambda _: graph, model.manifest))
-    paths = images.paths if isinstance(images, Dataset) else images
+def _read(graph: bytes, model: Model, images: Images) -> list[Floats]:
+    """Three arrays with a row for each image: logits, embeddings and descriptions."""
+    results = open_graph(graph, model).read_all(paths_of(images))
     rows = [
-        (
-            result.outputs["logits"][0],
-            result.outputs["embedding"][0],
-            describe(result.views.pixels[0]),
-        )
-        for result in track(pipeline.read_all(paths), "Calibrating the serving file", len(paths))
+        (each.outputs["logits"][0], each.outputs["embedding"][0], describe(each.views.pixels[0]))
+        for each in track(results, "Calibrating the serving file", len(images))
     ]
-    logits, embeddings, descriptions = map(np.stack, zip(*rows, strict=True))
-    return logits, embeddings, descriptions
+    return [np.stack(column) for column in zip(*rows, strict=True)]
 
 
 def _with_calibration(content: bytes, calibration: Calibration) -> bytes:

@@ -1,12 +1,13 @@
-"""The opinion that a faster model is taught and judged by.
+"""The teacher that a faster model learns from and is compared with.
 
-Usually that is the unoptimised model's own. But a model that was enlarged and not trained again is
-noisy at its new size, and copying its noise wastes a small model's effort. Its mean with itself at
-the grid that it was trained on is a better guide to the truth than either.
+Usually that is the unoptimised model. But a model that was enlarged and not trained again is noisy
+at its new size, and a student gains nothing by copying noise. The mean of that model and itself at
+the grid that it was trained on is nearer to the truth than either.
 """
 
 import math
 
+import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
@@ -18,7 +19,7 @@ _ENLARGED = 1.5
 
 
 def at_trained_grid(model: Model) -> Model | None:
-    """`model` with about as many patches as it learned with, if it has many more now."""
+    """`model` with about as many patches as it learned with, if it has many more."""
     learned = [step for step in model.history if step.action in ("load", "train", "pretrain")]
     trained, contract = learned[-1].new_grid if learned else None, model.contract
     if not (trained and contract.grid and contract.patch):
@@ -36,13 +37,14 @@ class TeacherEnsemble(nn.Module):
         super().__init__()
         self.models, self.networks = models, nn.ModuleList(model.module for model in models)
 
-    def forward(self, batch: Tensor) -> tuple[Tensor, Tensor]:
-        logits, embeddings = batch.new_zeros(()), batch.new_zeros(())
+    def forward(self, batch: Tensor) -> dict[str, Tensor]:
+        outputs = []
         for model in self.models:
             size, shown = model.contract.size, batch
             if size != tuple(batch.shape[2:]):
                 shown = functional.interpolate(batch, size, mode="bicubic", antialias=True)
-            outputs = model.read(shown)
-            logits = logits + outputs["logits"].float()
-            embeddings = embeddings + outputs["embedding"].float()
-        return logits / len(self.models), embeddings / len(self.models)
+            outputs.append(model.read(shown))
+        return {
+            name: torch.stack([each[name].float() for each in outputs]).mean(dim=0)
+            for name in ("logits", "embedding")
+        }

@@ -4,28 +4,22 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.cluster.hierarchy import DisjointSet
 
 Indices = NDArray[np.intp]
 
 _ATTEMPTS = 12
-# A class that cannot be learnt is worse than one that cannot be scored, and both than imbalance.
+# A class with nothing to train on is worst, then one with nothing held out, then imbalance.
 _UNLEARNT, _UNSCORED = 1e6, 1e3
 
 
 def join_groups(groups: Sequence[str], pairs: Iterable[tuple[int, int]]) -> list[str]:
     """The groups after those of each pair of images have been joined, under the first name."""
-    leaders = {group: group for group in groups}
-
-    def leader(group: str) -> str:
-        while leaders[group] != group:
-            leaders[group] = leaders[leaders[group]]
-            group = leaders[group]
-        return group
-
+    joined = DisjointSet(groups)
     for first, second in pairs:
-        kept, joined = sorted((leader(groups[first]), leader(groups[second])))
-        leaders[joined] = kept
-    return [leader(group) for group in groups]
+        joined.merge(groups[first], groups[second])
+    names = {joined[name]: name for name in map(min, joined.subsets())}
+    return [names[joined[group]] for group in groups]
 
 
 def hold_out(
@@ -33,7 +27,8 @@ def hold_out(
 ) -> tuple[Indices, Indices]:
     """The images that stay and those that are held out, whatever the order of the rows.
 
-    Where they exist, `keep` groups of each class stay, and one more is held out.
+    Where they exist, `keep` groups of each class stay, and one more is held out. scikit-learn's
+    `StratifiedGroupKFold` promises neither, and refuses a set with fewer groups than folds.
     """
     class_of = np.unique(labels, return_inverse=True)[1]
     group_of = np.unique(groups, return_inverse=True)[1]
@@ -49,7 +44,7 @@ def hold_out(
 
 
 class _Choice:
-    """A set of held-out groups, bettered by moving one group at a time."""
+    """A set of held-out groups, improved by moving one group at a time."""
 
     def __init__(self, members: list[dict[int, int]], share: float, keep: int) -> None:
         self.members, self.share, self.keep = members, share, keep

@@ -10,20 +10,14 @@ from vitfit.data.dataset import Dataset
 from vitfit.evaluation.intervals import Estimate, Sample
 from vitfit.evaluation.metrics import Reliability, calibration
 from vitfit.evaluation.scores import Scores
-from vitfit.evaluation.slices import Columns, number_groups, part_name, parts
+from vitfit.evaluation.slices import Columns, SubsetRecord, number_groups, subsets
 
 
-class PartScore(Record):
-    column: str | None
-    """None for a class, whose score is its recall."""
-    value: str
+class PartScore(SubsetRecord):
     classes: int
     """How many classes the part holds. It is scored on those."""
     score: Estimate
-
-    @property
-    def name(self) -> str:
-        return part_name(self.column, self.value)
+    """For a class, its recall."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -60,7 +54,7 @@ def evaluate(model: str, scores: Scores, dataset: Dataset, columns: Columns) -> 
             classes=len(np.unique(scores.truth[members])),
             score=Sample(scores.truth[members], groups[members]).accuracy(correct[members]),
         )
-        for column, value, members in parts(scores, columns, known)
+        for column, value, members in subsets(scores, columns, known)
     ]
     cells, counts = np.unique([truth, scores.predicted[known]], axis=1, return_counts=True)
     untested = np.setdiff1d(np.arange(len(scores.labels)), truth)

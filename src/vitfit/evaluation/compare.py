@@ -10,7 +10,7 @@ from vitfit.contract import Record
 from vitfit.errors import InputError
 from vitfit.evaluation.intervals import FEWEST_GROUPS, FEWEST_IMAGES, Estimate, Sample, Values
 from vitfit.evaluation.scores import Scores
-from vitfit.evaluation.slices import Columns, number_groups, part_name, parts
+from vitfit.evaluation.slices import Columns, SubsetRecord, number_groups, subsets
 
 DECISION_CONFIDENCE = 0.90
 """Each end of such an interval is a one-sided 95% bound."""
@@ -22,19 +22,12 @@ _FEWEST_BROKEN = 3
 Points = float | Values
 
 
-class PartChange(Record):
-    column: str | None
-    """None for a class."""
-    value: str
+class PartChange(SubsetRecord):
     candidate: float
     baseline: float
     difference: Estimate
     joint: Estimate
     """The same difference, with an interval widened for the number of parts looked at."""
-
-    @property
-    def name(self) -> str:
-        return part_name(self.column, self.value)
 
 
 class Comparison(Record):
@@ -64,7 +57,7 @@ class Comparison(Record):
 
     @property
     def probably_worse(self) -> tuple[PartChange, ...]:
-        """Those that look worse by their own interval, or by a fall too large to wave through."""
+        """Those that look worse by their own interval, or by a fall too large to ignore."""
         return tuple(
             part
             for part in self.classes + self.slices
@@ -95,10 +88,10 @@ def compare(
     new, old = candidate.correct.astype(float), baseline.correct.astype(float)
     changes, numbers = new - old, number_groups(groups)
     sampled = [
-        (part, Sample(candidate.truth[part.members], numbers[part.members]))
-        for part in parts(candidate, columns or {}, shared)
+        (column, value, members, Sample(candidate.truth[members], numbers[members]))
+        for column, value, members in subsets(candidate, columns or {}, shared)
     ]
-    confidence = joint_confidence([sample for _, sample in sampled])
+    confidence = joint_confidence([sample for *_, sample in sampled])
     changed = [
         PartChange(
             column=column,
@@ -108,7 +101,7 @@ def compare(
             difference=sample.difference(changes[members]),
             joint=sample.difference(changes[members], confidence),
         )
-        for (column, value, members), sample in sampled
+        for column, value, members, sample in sampled
     ]
     whole = Sample(candidate.truth[shared], numbers[shared])
     return Comparison(

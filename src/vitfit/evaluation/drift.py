@@ -4,12 +4,11 @@ Drift must be both beyond chance and large: with enough images any two sets diff
 """
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-from numpy.typing import NDArray
 
 from vitfit.contract import Record
 from vitfit.data.dataset import UNKNOWN
@@ -17,12 +16,11 @@ from vitfit.evaluation.appearance import NOTICEABLE
 from vitfit.evaluation.intervals import Codes, Estimate, Sample, codes
 from vitfit.evaluation.novelty import excess_p_value, novelty
 from vitfit.evaluation.shifts import arrangements, likely_objects, shift_p_values
+from vitfit.evaluation.slices import Columns, slices
 from vitfit.runtime import Floats
 
-Indices = NDArray[np.intp]
-
 _ALPHA = 0.01
-"""For the shifts together, and again for the sources together."""
+"""The chance of a false alarm among all the shifts, and again among all the sources."""
 _LARGE_EMBEDDING_SHIFT, _LARGE_SHIFT = 0.5, 0.8
 _MANY_UNFAMILIAR = 0.25
 _MOST_COMPARED = 2000
@@ -31,15 +29,15 @@ _EXAMPLES = 4
 
 @dataclass(frozen=True)
 class Observed:
-    """An entry an image."""
+    """Each field has one entry for each image."""
 
     paths: Sequence[Path]
     groups: Sequence[str]
     embeddings: Floats
     appearances: Floats
-    truth: Indices
+    truth: Codes
     """UNKNOWN where there is no label, or one that the model lacks."""
-    predicted: Indices
+    predicted: Codes
 
 
 class Shift(Record):
@@ -53,7 +51,7 @@ class Shift(Record):
     drifted: bool
 
 
-class Source(Record):
+class SourceDrift(Record):
     """The new images that share a camera, a folder or a value of some column."""
 
     column: str
@@ -70,6 +68,9 @@ class Source(Record):
     """The reference's balanced accuracy minus this one, on the classes that both hold."""
 
 
+Source = SourceDrift
+
+
 class Audit(Record):
     drifted: bool
     too_small: bool
@@ -78,21 +79,20 @@ class Audit(Record):
     reference_accuracy: Estimate | None
     reference_examples: tuple[Path, ...]
     shifts: tuple[Shift, ...]
-    overall: Source
-    sources: tuple[Source, ...]
+    overall: SourceDrift
+    sources: tuple[SourceDrift, ...]
 
 
-def find_drift(
-    reference: Observed, new: Observed, columns: Mapping[str, Sequence[str]], seed: int = 0
-) -> Audit:
+def find_drift(reference: Observed, new: Observed, columns: Columns, seed: int = 0) -> Audit:
     """`columns` describe the new images."""
     pool = _Pool(reference, new, seed)
     shifts = pool.shifts()
-    members = list(_members(columns))
+    everything = np.arange(len(new.paths))
+    members = list(slices(columns, everything))
     alpha = _ALPHA / (len(members) + 1)
-    overall = pool.source("images", "all", np.arange(len(new.paths)), alpha)
+    overall = pool.source("images", "all", everything, alpha)
     sources = [pool.source(*each, alpha) for each in members]
-    findings: list[Shift | Source] = [*shifts, overall, *sources]
+    findings: list[Shift | SourceDrift] = [*shifts, overall, *sources]
     drifted = any(finding.drifted for finding in findings)
     typical = np.argsort(pool.novelty[: pool.first_new])[: (pool.first_new + 1) // 2]
     return Audit(
@@ -107,14 +107,6 @@ def find_drift(
         overall=overall.changed(drifted=drifted),
         sources=tuple(sorted(sources, key=lambda source: (not source.drifted, -source.unfamiliar))),
     )
-
-
-def _members(columns: Mapping[str, Sequence[str]]) -> Iterator[tuple[str, str, Indices]]:
-    for column, values in columns.items():
-        indices: dict[str, list[int]] = {}
-        for index, value in enumerate(values):
-            indices.setdefault(value, []).append(index)
-        yield from ((column, value, np.array(indices[value])) for value in sorted(indices) if value)
 
 
 class _Pool:
@@ -172,7 +164,7 @@ class _Pool:
             for at, name in enumerate(names)
         )
 
-    def source(self, column: str, value: str, members: Indices, alpha: float) -> Source:
+    def source(self, column: str, value: str, members: Codes, alpha: float) -> SourceDrift:
         """A source is judged by its images one at a time, not by its mean.
 
         One camera of several differs from the reference's mean even when nothing has changed.
@@ -184,7 +176,7 @@ class _Pool:
         )
         effects = dict(zip(NOTICEABLE, self._effects(at).tolist(), strict=True))
         largest = sorted(effects, key=lambda name: -abs(effects[name]))[:3]
-        return Source(
+        return SourceDrift(
             column=column,
             value=value,
             images=len(at),
@@ -203,13 +195,13 @@ class _Pool:
             loss=self._loss(at),
         )
 
-    def accuracy(self, at: Indices) -> Estimate | None:
+    def accuracy(self, at: Codes) -> Estimate | None:
         at = at[self.truth[at] != UNKNOWN]
         if not len(at):
             return None
         return Sample(self.truth[at], self.groups[at]).accuracy(self.correct[at])
 
-    def _effects(self, at: Indices) -> Floats:
+    def _effects(self, at: Codes) -> Floats:
         old, new = self.appearances[self.anchors], self.appearances[at]
         spread = np.sqrt((old.var(axis=0) + new.var(axis=0)) / 2)
         effects: Floats = (new.mean(axis=0) - old.mean(axis=0)) / np.maximum(
@@ -217,7 +209,7 @@ class _Pool:
         )
         return effects
 
-    def _loss(self, at: Indices) -> Estimate | None:
+    def _loss(self, at: Codes) -> Estimate | None:
         old = np.flatnonzero(~self.is_new & np.isin(self.truth, self.truth[at]))
         before = self.accuracy(old)
         after = self.accuracy(at[np.isin(self.truth[at], self.truth[old])])

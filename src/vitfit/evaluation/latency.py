@@ -61,7 +61,7 @@ def time_pipelines(
                 break
             files = [paths[order[(run * batch + at) % len(paths)]] for at in range(batch)]
             stages = np.empty((len(pipelines), 3))
-            # Whoever goes first reads the files cold, so the order turns.
+            # The first pipeline finds the files uncached, so the order rotates.
             for turn in np.roll(np.arange(len(pipelines)), run).tolist():
                 stages[turn] = timed_run(pipelines[turn], files)
             rounds.append(stages)

@@ -23,7 +23,7 @@ class Reliability(Record):
 
 
 def class_weights(truth: ArrayLike) -> NDArray[np.float64]:
-    """A weight an image, summing to one, that gives each class present an equal share."""
+    """A weight for each image. They sum to one, and give each class present an equal share."""
     _, classes, counts = np.unique(np.asarray(truth), return_inverse=True, return_counts=True)
     return 1 / (len(counts) * counts[classes].astype(np.float64))
 

@@ -1,12 +1,9 @@
 """How unlike anything in a reference each image is."""
 
-import math
-
 import numpy as np
 from numpy.typing import NDArray
 
 from vitfit.evaluation.intervals import Codes, codes
-from vitfit.evaluation.shifts import log_ways
 from vitfit.runtime import Floats
 
 _NEIGHBOURS = 0.1
@@ -42,16 +39,15 @@ def excess_p_value(
     odd: NDArray[np.bool_], groups: Codes, usual_odd: NDArray[np.bool_], usual_groups: Codes
 ) -> float:
     """Fisher's one-sided exact test, counting objects: are more of these odd than is usual?"""
-    (found, drawn), (usual, others) = _count(odd, groups), _count(usual_odd, usual_groups)
-    marked, total = found + usual, drawn + others
-    return sum(
-        math.exp(log_ways(marked, k) + log_ways(total - marked, drawn - k) - log_ways(total, drawn))
-        for k in range(found, min(marked, drawn) + 1)
-    )
+    from scipy.stats import fisher_exact  # It is slow to import, and most audits never get here.
+
+    table = [_count(odd, groups), _count(usual_odd, usual_groups)]
+    return float(fisher_exact(table, alternative="greater").pvalue)
 
 
 def _count(odd: NDArray[np.bool_], groups: Codes) -> tuple[int, int]:
-    """Odd objects, each by the share of its images that are odd, and all objects."""
+    """How many objects are odd, and how many are not. Each counts by its share of odd images."""
     groups = codes(groups)
     shares = np.bincount(groups, odd) / np.bincount(groups)
-    return round(float(shares.sum())), len(shares)
+    found = round(float(shares.sum()))
+    return found, len(shares) - found

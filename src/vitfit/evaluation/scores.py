@@ -14,7 +14,7 @@ from vitfit.task import UNFAMILIAR
 
 @dataclass(frozen=True)
 class Scores:
-    """An entry an image, in the data's order. Classes are indices into `labels`."""
+    """One entry for each image, in the data's order. Classes are indices into `labels`."""
 
     labels: tuple[str, ...]
     truth: NDArray[np.intp]

@@ -57,12 +57,7 @@ def arrangements(new: Flags, groups: Codes) -> float:
     shared = (fresh > 0) & (fresh < sizes)
     choices = [*zip(sizes[shared], fresh[shared], strict=True)]
     choices.append(((~shared).sum(), (fresh == sizes).sum()))
-    return sum(log_ways(n, k) for n, k in choices)
-
-
-def log_ways(n: int, k: int) -> float:
-    """The log of n choose k."""
-    return math.lgamma(n + 1) - math.lgamma(k + 1) - math.lgamma(n - k + 1)
+    return sum(math.lgamma(n + 1) - math.lgamma(k + 1) - math.lgamma(n - k + 1) for n, k in choices)
 
 
 def _distances(measures: Sequence[Floats], sides: Flags) -> Floats:

@@ -1,43 +1,48 @@
 """The parts of a data set that are scored on their own: each class, and each value of a column."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from vitfit.contract import Record
 from vitfit.evaluation.intervals import Codes
 from vitfit.evaluation.scores import Scores
 
 Columns = Mapping[str, Sequence[str]]
+Subset = tuple[str | None, str, Codes]
+"""A column (None for a class), a value, and the indices of the images that have it."""
 
 
-class Part(NamedTuple):
+class SubsetRecord(Record):
+    """The base of every record about one class or slice."""
+
     column: str | None
     """None for a class."""
     value: str
-    members: Codes
+
+    @property
+    def name(self) -> str:
+        return f"class {self.value}" if self.column is None else f"{self.column} = {self.value}"
 
 
-def parts(scores: Scores, columns: Columns, included: NDArray[np.bool_]) -> Iterator[Part]:
-    """The classes in the model's order, then the slices, among the `included` images.
-
-    An empty value puts an image in no slice of that column.
-    """
+def subsets(scores: Scores, columns: Columns, included: NDArray[np.bool_]) -> Iterator[Subset]:
+    """The classes in the model's order, then the slices, among the `included` images."""
     indices = np.flatnonzero(included)
     for label in np.unique(scores.truth[indices]):
-        yield Part(None, scores.labels[label], indices[scores.truth[indices] == label])
+        yield None, scores.labels[label], indices[scores.truth[indices] == label]
+    yield from slices(columns, indices)
+
+
+def slices(columns: Columns, indices: Codes) -> Iterator[tuple[str, str, Codes]]:
+    """Each column and value, with those of `indices` that have it. An empty value is no slice."""
     for column, values in columns.items():
         numbers = number_groups(values)[indices]
         order = np.argsort(numbers, kind="stable")
         runs = np.split(indices[order], np.flatnonzero(np.diff(numbers[order])) + 1)
         members = {values[run[0]]: run for run in runs}
         for value in sorted(members.keys() - {""}):
-            yield Part(column, value, members[value])
-
-
-def part_name(column: str | None, value: str) -> str:
-    return f"class {value}" if column is None else f"{column} = {value}"
+            yield column, value, members[value]
 
 
 def number_groups(groups: Iterable[str]) -> Codes:

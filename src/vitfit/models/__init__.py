@@ -1,1 +1,1 @@
-"""Loading, checkpoint formats, heads and the torch back end."""
+"""Loading, checkpoint formats, heads, and changes to a model's structure."""

@@ -115,12 +115,12 @@ def _shaped(architecture: Architecture, tensors: Tensors, file: Path) -> Archite
 
 
 def _usual_size(architecture: Architecture, size: Size, tensors: Tensors) -> Size:
-    """The size that the architecture names, provided that the position tables agree."""
+    """The size that the architecture names, provided that the position embeddings agree."""
     for name, slot in sized(architecture, size).skeleton().state_dict().items():
         positional = name == "pos_embed" or "relative_position" in name
         if positional and name in tensors and tensors[name].shape != slot.shape:
             raise InputError(
-                f"{name} is not the table of {architecture.name} at {size}, and its length does "
+                f"{name} does not fit {architecture.name} at {size}, and its length does "
                 "not tell rows from columns: pass --from-size HEIGHTxWIDTH"
             )
     log.info("Taking the weights to be for %s, as --arch says: see --from-size", size.spelled())

@@ -25,7 +25,7 @@ class Checkpoint:
     left_out: Sequence[str] = ()
     """Tensors of parts that are known not to belong to the image model, such as a decoder."""
     run_at: Size | None = None
-    """The size to which its library resizes the position table at every pass, if it does."""
+    """The size to which its library resizes the position embedding at every pass, if it does."""
 
     def restated(self, size: Size | None, labels: Sequence[str] | None) -> Self:
         """The checkpoint at the size, and with the names, that its user gives."""

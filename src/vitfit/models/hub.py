@@ -35,7 +35,7 @@ class HubFolder:
         if self._listed_without(name):
             return None
         try:
-            self._knock(name)
+            self._check_reachable(name)
             file = hub.hf_hub_download(self.repository, name, revision=self.revision)
         except errors.RemoteEntryNotFoundError:
             return None
@@ -55,7 +55,7 @@ class HubFolder:
             return False
         return all(file.path != name for file in files)
 
-    def _knock(self, name: str) -> None:
+    def _check_reachable(self, name: str) -> None:
         """Ask once whether anything answers: the download itself would retry for minutes."""
         url = hub.hf_hub_url(self.repository, name, revision=self.revision)
         # A missing file is left to the download, which notes in the cache that it is missing.

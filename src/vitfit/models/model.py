@@ -1,7 +1,7 @@
 """A model in memory: a timm encoder, its head, its contract and its history."""
 
 import hashlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from copy import deepcopy
 from dataclasses import dataclass, field, replace
 from typing import Any, overload
@@ -24,7 +24,7 @@ from vitfit.runtime import PYTORCH
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Model:
-    """Every method that returns a model returns an independent one, and leaves this one alone."""
+    """No method changes this model, and all but `on_scale` return one with its own weights."""
 
     module: nn.Module
     """A normalised batch in, logits out; a backbone gives its embedding."""
@@ -38,7 +38,7 @@ class Model:
     stored_as: Mapping[str, torch.dtype] = field(default_factory=dict)
     """The tensors that came in a type other than float32, in which all of them are held."""
     finest_positions: PositionEmbedding | None = None
-    """The checkpoint's own table, where its library runs it at a coarser grid. It is not saved."""
+    """The checkpoint's own, if its library runs the model at a coarser grid. It is not saved."""
 
     def __repr__(self) -> str:
         return f"Model({self.architecture.name}, {self.contract.size.spelled()}, head {self.head})"
@@ -98,6 +98,12 @@ class Model:
         """Whichever the model has of `logits`, `embedding` and `heatmap`, from one pass."""
         return self.conclude(self.encoder.forward_features(batch))
 
+    def read_with_features(self, batch: Tensor) -> dict[str, Tensor]:
+        """As `read`, and also `features`: B x D x rows x columns."""
+        output = self.encoder.forward_features(batch)
+        features = patch_map(self.encoder, output).permute(0, 3, 1, 2)
+        return {"features": features, **self.conclude(output)}
+
     def conclude(self, output: Tensor) -> dict[str, Tensor]:
         """The rest of `read`, given what the encoder's `forward_features` returned."""
         encoder = self.encoder
@@ -132,7 +138,7 @@ class Model:
 
     @property
     def position_revision(self) -> str | None:
-        """A hash that changes whenever the grid or a position table does."""
+        """A hash that changes whenever the grid or a position embedding does."""
         if self.contract.grid is None:
             return None
         digest = hashlib.sha256(str(self.contract.grid).encode())
@@ -163,7 +169,7 @@ class Model:
 
         A tensor without a fate was copied. The contract's grid and tokens follow the architecture.
         """
-        # What was familiar is a region of the old embedding, which says nothing of the new one.
+        # The familiarity check was fitted to the old embeddings, so it does not fit the new ones.
         plan = replace(self, **changed_fields)
         kept = {n: each for n, each in plan.attachments.items() if n != PYTORCH.familiarity_file}
         module = assemble(plan.architecture, tensors, plan.head, "the new model")
@@ -184,10 +190,20 @@ class Model:
         return replace(model, history=(*self.history, step))
 
     def on_scale(self, sample_range: SampleRange | None) -> "Model":
-        """The model reading deep images on that scale.
+        """The same weights, not copied, reading deep images on that scale.
 
-        It keeps its own if none is given, or if its own suits the set that the other was fitted to.
+        The model keeps its own scale if none is given, or if its own also suits the new images.
         """
         scale = scale_to_use(self.contract.sample_range, sample_range)
-        contract = self.contract.changed(sample_range=scale)
-        return replace(self, contract=contract).copy()
+        return replace(self, contract=self.contract.changed(sample_range=scale))
+
+
+class Reader(nn.Module):
+    """A function of `module`'s weights as a module, which torch can move, train and export."""
+
+    def __init__(self, module: nn.Module, read: Callable[[Tensor], Any]) -> None:
+        super().__init__()
+        self.module, self._read = module, read
+
+    def forward(self, batch: Tensor) -> Any:
+        return self._read(batch)

@@ -1,4 +1,4 @@
-"""A table of absolute positions, from one grid to another."""
+"""An absolute position embedding, resized from one grid to another."""
 
 from dataclasses import dataclass
 
@@ -38,7 +38,7 @@ class PositionEmbedding:
         return torch.cat([kept, picture.flatten(2).transpose(1, 2)], dim=1)
 
     def redrawn(self, grid: Grid) -> Tensor | None:
-        """A sine-cosine table drawn afresh for `grid`; None for any other kind of table."""
+        """A sine-cosine embedding computed afresh for `grid`; None for any other kind."""
         kept, cells = self.rows.tensor_split([self.prefix.position_rows], dim=1)
         first = sincos_axis(cells[0], self.grid)
         if first is None:

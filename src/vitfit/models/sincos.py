@@ -1,4 +1,4 @@
-"""Fixed sine-cosine position tables, as MAE uses them (arXiv 2111.06377)."""
+"""Fixed sine-cosine position embeddings, as MAE uses them (arXiv 2111.06377)."""
 
 from typing import Literal
 

@@ -1,4 +1,4 @@
-"""What a MODEL argument names. This needs no torch, so a slip of the hand is refused at once."""
+"""What a MODEL argument names. This needs no torch, so a typing mistake is refused at once."""
 
 import re
 from pathlib import Path

@@ -135,7 +135,7 @@ def with_distillation_token(model: Model) -> Model:
 
 
 def plain_vit_args(encoder: Encoder) -> dict[str, Any] | None:
-    """The constructor arguments of a ViT with a position table and ordinary blocks, else None."""
+    """The constructor arguments of a ViT with absolute positions and ordinary blocks, else None."""
     block = getattr(encoder, "blocks", [None])[0]
     if type(block) is not Block or type(block.mlp) is not Mlp or encoder.pos_embed is None:
         return None

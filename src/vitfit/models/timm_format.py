@@ -76,7 +76,7 @@ def read_preprocessing(settings: dict[str, Any]) -> dict[str, Any]:
 
 
 def sized(architecture: Architecture, size: Size) -> Architecture:
-    """The architecture fixed at `size`, unless it states one, so that no pass resizes a table."""
+    """The architecture fixed at `size`, unless it states one, so that no pass resizes positions."""
     encoder = architecture.skeleton()
     if family_of(encoder) is CONVOLUTIONAL:
         return architecture

@@ -16,7 +16,7 @@ Mask = NDArray[np.bool_]
 
 _MOST_CLUSTERS = 7
 _SMALLEST, _LARGEST = 0.015, 0.9
-_CRUMB = 0.3
+_FRAGMENT = 0.3
 # Cosines are raised to this power, so that many weak likenesses do not outweigh a few strong ones.
 _SHARPNESS = 6
 # Neighbours of one colour are also linked, by this share of a patch's links through its features.
@@ -36,7 +36,7 @@ class Region:
 
 
 def find_regions(features: Floats, picture: Image.Image) -> list[Region]:
-    """Candidates from rows x columns x D features of unit length, the best by itself first."""
+    """Candidates from rows x columns x D features of unit length, in order of merit."""
     grid = Grid(*features.shape[:2])
     detail = _detail(picture, grid)
     if not detail.any():
@@ -56,7 +56,7 @@ def find_regions(features: Floats, picture: Image.Image) -> list[Region]:
 
 
 def choose(regions: Sequence[Region], others: Sequence[Floats]) -> Region:
-    """The foreground, given the look of what other images of the set would choose by themselves.
+    """The foreground, favouring a region that resembles those chosen in the set's other images.
 
     This settles a receipt on a photo of a dog, where either could be meant.
     """
@@ -83,7 +83,7 @@ def neighbour_links(colours: Floats, tolerance: float, least: float = 0.0) -> An
 
 
 def _clusters(links: Floats, grid: Grid) -> Iterator[Mask]:
-    """Every cluster of the spectral clusterings into 2, 3... parts, without crumbs or holes."""
+    """Every cluster of the spectral clusterings into 2, 3... parts, without fragments or holes."""
     scale = links.sum(axis=1) ** -0.5
     leading = (grid.cells - _MOST_CLUSTERS, grid.cells - 1)
     _, vectors = linalg.eigh(links * scale * scale[:, None], subset_by_index=leading)
@@ -96,7 +96,7 @@ def _clusters(links: Floats, grid: Grid) -> Iterator[Mask]:
         for label in np.unique(labels):
             pieces, _ = ndimage.label(labels.reshape(grid) == label)
             areas = np.r_[0, np.bincount(pieces.ravel())[1:]]
-            yield ndimage.binary_fill_holes((areas >= _CRUMB * areas.max())[pieces])
+            yield ndimage.binary_fill_holes((areas >= _FRAGMENT * areas.max())[pieces])
 
 
 def _detail(picture: Image.Image, grid: Grid, side: int = 8) -> Floats:

@@ -11,11 +11,12 @@ import torch
 from PIL import Image, ImageFilter
 
 from vitfit.adaptation.resize import resize
+from vitfit.adaptation.views import as_batch
 from vitfit.errors import InputError
 from vitfit.geometry import Grid, Size
 from vitfit.images.decode import open_picture
 from vitfit.images.headers import read_size
-from vitfit.images.preprocess import load_pixels, normalise
+from vitfit.images.preprocess import load_pixels
 from vitfit.models.model import Model
 from vitfit.multimodal.colour_map import ColourMap
 from vitfit.multimodal.outline import sharpened
@@ -81,7 +82,7 @@ class Segmenter:
     def _study(self, path: Path) -> _Study:
         encoder = self._encoder(self._grid_for(read_size(path)))
         contract = encoder.contract
-        batch = torch.from_numpy(normalise(load_pixels(path, contract)[None], contract))
+        batch = as_batch([load_pixels(path, contract)], contract)
         with torch.inference_mode():
             features = encoder.features(batch.to(self._device))[0].permute(1, 2, 0).cpu().numpy()
         features = unit(features)

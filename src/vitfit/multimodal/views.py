@@ -17,7 +17,7 @@ MAX_TILES = 1024
 
 
 @dataclass(frozen=True)
-class Views:
+class TiledImage:
     size: Size
     """Of the upright image."""
     tiles: Grid
@@ -25,7 +25,7 @@ class Views:
     """V x H x W x C: the overview, then the tiles row by row."""
 
 
-def read_views(path: Source, contract: Contract, tiling: Tiling) -> Views:
+def read_views(path: Source, contract: Contract, tiling: Tiling) -> TiledImage:
     """The overview is framed as the contract says. The tiles share the whole image equally."""
     size = read_size(path)
     tiles = tiling.tiles(size)
@@ -39,7 +39,7 @@ def read_views(path: Source, contract: Contract, tiling: Tiling) -> Views:
         views += [
             tile for row in np.vsplit(whole, tiles.rows) for tile in np.hsplit(row, tiles.columns)
         ]
-    return Views(size, tiles, np.stack(views))
+    return TiledImage(size, tiles, np.stack(views))
 
 
 def stretched(contract: Contract, size: Size) -> Contract:

@@ -64,8 +64,8 @@ def _what_it_bought(change: str, comparison: Comparison) -> Iterator[str]:
     overall = comparison.difference
     moved = f"{comparison.baseline:.1f} to {comparison.candidate:.1f}"
     parts = [part for part in comparison.slices + comparison.classes if not part.joint.too_small]
-    # Once the whole has gained, naming where is description. Otherwise it is a claim, and the best
-    # of many parts must clear the wider interval.
+    # If the overall gain is clear, a part's own interval is enough to say where it lies. If not,
+    # the best of many parts may be chance, so it must pass the wider, joint interval.
     gained = overall.low > 0
     gains = [part for part in parts if (part.difference if gained else part.joint).low > 0]
     figures = f"balanced accuracy from {moved}: {overall.spelled(signed=True)}."

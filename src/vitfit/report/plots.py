@@ -1,12 +1,10 @@
 """The arithmetic of the plots. Templates draw them as HTML, which stays legible at any width."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import NamedTuple, Self
+from typing import Literal, NamedTuple, Self
 
-from vitfit.evaluation.accuracy import PartScore
-from vitfit.evaluation.compare import PartChange
 from vitfit.evaluation.intervals import Estimate
 from vitfit.report.records import Evidence, Optimisation
 from vitfit.report.tables import weakest
@@ -58,21 +56,9 @@ def overall_rows(evidence: Evidence) -> list[ScoreRow]:
     ]
 
 
-def class_rows(evidence: Evidence) -> list[ScoreRow]:
-    old = evidence.baseline.evaluation.classes if evidence.baseline else ()
-    changes = evidence.comparison.classes if evidence.comparison else ()
-    return _part_rows(evidence.candidate.evaluation.classes, old, changes)
-
-
-def slice_score_rows(evidence: Evidence) -> list[ScoreRow]:
-    old = evidence.baseline.evaluation.slices if evidence.baseline else ()
-    changes = evidence.comparison.slices if evidence.comparison else ()
-    return _part_rows(evidence.candidate.evaluation.slices, old, changes)
-
-
-def _part_rows(
-    new: Sequence[PartScore], old: Sequence[PartScore], changes: Sequence[PartChange]
-) -> list[ScoreRow]:
+def part_rows(evidence: Evidence, kind: Literal["classes", "slices"]) -> list[ScoreRow]:
+    old = getattr(evidence.baseline.evaluation, kind) if evidence.baseline else ()
+    changes = getattr(evidence.comparison, kind) if evidence.comparison else ()
     before = {part.name: part.score for part in old}
     moved = {part.name: part.difference for part in changes}
     return [
@@ -83,7 +69,7 @@ def _part_rows(
             before.get(part.name),
             moved.get(part.name),
         )
-        for part in weakest(new, MOST_PARTS)
+        for part in weakest(getattr(evidence.candidate.evaluation, kind), MOST_PARTS)
     ]
 
 

@@ -4,6 +4,8 @@ from datetime import UTC, datetime
 
 from pydantic import Field
 
+from vitfit.compression.config import Candidate as Candidate
+from vitfit.compression.config import Optimisation as Optimisation
 from vitfit.contract import Contract, Record
 from vitfit.evaluation.accuracy import Evaluation
 from vitfit.evaluation.compare import Comparison
@@ -106,26 +108,6 @@ class Curve(Record):
     name: str
     points: tuple[tuple[int, float], ...]
     """The number of labelled images, and the score that they bought."""
-
-
-class Candidate(Record):
-    """One serving file that the optimiser tried."""
-
-    name: str
-    latency_ms: float
-    loss: float | None
-    """Points lost against the model that went in; None if it was never scored."""
-    estimated: bool = False
-    """The loss comes from the unoptimised model's probabilities, not from labels."""
-    chosen: bool = False
-    rejected: str | None = None
-
-
-class Optimisation(Record):
-    candidates: tuple[Candidate, ...]
-    max_drop: float | None = None
-    max_latency_ms: float | None = None
-    note: str | None = None
 
 
 class Report(Record):

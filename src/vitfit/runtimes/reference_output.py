@@ -24,11 +24,11 @@ LOOSEST_TOLERANCE = 0.25
 
 _SHAKES = 8
 _SHAKE = 1e-3
-"""Far under one grey level, yet enough to turn as many roundings as another processor can."""
+"""Noise far under one grey level, which still flips as many roundings as another CPU can."""
 
 
 class ReferenceOutput(Record):
-    """What a model made of the fixed image."""
+    """A model's outputs for `reference_batch`."""
 
     size: Size
     embedding: tuple[float, ...]
@@ -65,7 +65,7 @@ class ReferenceOutput(Record):
 
 class GraphOutput(ReferenceOutput):
     shaken: ReferenceOutput | None = None
-    """The mean of the readings under faint noise, which other processors can repeat."""
+    """The mean of the readings under faint noise, which other CPUs can repeat."""
 
 
 @dataclass(frozen=True)
@@ -96,13 +96,12 @@ def graph_record(session: Session, weights: ReferenceOutput) -> GraphOutput:
 
 
 def stored(bundle: Bundle, name: str) -> ReferenceOutput:
-    return (
-        ReferenceOutput if name in (BEFORE, PYTORCH.reference_file) else GraphOutput
-    ).model_validate_json(bundle.read(name))
+    kind = ReferenceOutput if name in (BEFORE, PYTORCH.reference_file) else GraphOutput
+    return kind.model_validate_json(bundle.read(name))
 
 
 def replay(bundle: Bundle, session: Session) -> Replay:
-    """Run the fixed image, and compare with what the same file gave when the bundle was made."""
+    """Run the reference batch, and compare with what the same file gave when it was saved."""
     expected = stored(bundle, session.runtime.reference_file)
     error = expected.error(ReferenceOutput.of(session))
     tolerance = HALF_TOLERANCE if "float16" in session.engine else FLOAT_TOLERANCE
@@ -114,8 +113,8 @@ def replay(bundle: Bundle, session: Session) -> Replay:
 def _shaken(session: Session) -> list[ReferenceOutput]:
     """Readings under faint noise.
 
-    int8 and token merging make discrete choices. Another processor turns one of them, and others
-    follow. The noise does the same, so it shows how far rounding alone can move this graph.
+    int8 and token merging make discrete choices. Another CPU may round one of them the other way,
+    which changes later ones. Noise does the same, so it shows how far rounding can move the output.
     """
     random, contract = np.random.default_rng(0), session.contract
     shape = (contract.channels, *contract.size)

@@ -221,7 +221,7 @@ def _is_square(model: Model) -> bool:
 def _require_square(model: Model, name: str) -> None:
     if not _is_square(model):
         raise cannot_hold(
-            f"its {name} takes every position table for a square one, and this grid is "
+            f"its {name} takes every position embedding for a square one, and this grid is "
             f"{model.contract.grid}",
             "use --to timm or --to onnx, or transfer to a square size",
         )

@@ -9,8 +9,7 @@ from torch import Tensor, nn
 
 from vitfit.contract import Contract
 from vitfit.errors import InputError
-from vitfit.models.families import patch_map
-from vitfit.models.model import Model
+from vitfit.models.model import Model, Reader
 from vitfit.runtime import ONNX
 from vitfit.runtimes.onnx.session import INPUT
 
@@ -27,13 +26,7 @@ def check_exportable(module: nn.Module) -> None:
 
 def build(model: Model) -> dict[str, bytes]:
     """The model as it is. A backbone gives its patch features where others give logits."""
-
-    def with_features(batch: Tensor) -> dict[str, Tensor]:
-        output = model.encoder.forward_features(batch)
-        features = patch_map(model.encoder, output).permute(0, 3, 1, 2)
-        return {"features": features, **model.conclude(output)}
-
-    read = with_features if model.head == "none" else model.read
+    read = model.read_with_features if model.head == "none" else model.read
     return {ONNX.file: export_graph(model.module, read, model.contract)}
 
 
@@ -48,7 +41,7 @@ def export_graph(module: nn.Module, read: Read, contract: Contract) -> bytes:
     # many graphs. It warns of every Python branch on a shape, but only the batch is free here.
     with warnings.catch_warnings(action="ignore"), torch.no_grad():
         torch.onnx.export(
-            _Reader(module, read).eval(),
+            Reader(module, lambda batch: tuple(read(batch).values())).eval(),
             (example,),
             file,  # type: ignore[arg-type]
             dynamo=False,
@@ -58,12 +51,3 @@ def export_graph(module: nn.Module, read: Read, contract: Contract) -> bytes:
             dynamic_axes={name: {0: "batch"} for name in (INPUT, *output_names)},
         )
     return file.getvalue()
-
-
-class _Reader(nn.Module):
-    def __init__(self, module: nn.Module, read: Read) -> None:
-        super().__init__()
-        self.module, self._read = module, read
-
-    def forward(self, batch: Tensor) -> tuple[Tensor, ...]:
-        return tuple(self._read(batch).values())

@@ -1,6 +1,6 @@
 """Attention's product of queries and keys, in int8.
 
-Its other product stays in float: among hundreds of tokens, most shares would round to nothing.
+The product with the values stays in float: over hundreds of tokens, most weights would round to 0.
 """
 
 import math

@@ -65,7 +65,7 @@ def best_product(weight: Floats, bias: Floats | float, seen: Seen) -> WeightProd
             smoothing, scale, zero, levels.astype(np.int8), scales, bias - drift, relative.mean()
         )
 
-    # A channel that was quiet on these images may wake on others, so none is scaled up far.
+    # A channel that is small on these images may be large on others, so none is scaled up far.
     reach = seen.reach.clip(min=max(float(np.median(seen.reach)), 1e-6))
     strength = np.abs(weight).max(axis=1).clip(min=1e-6)
     plain = product(None)

@@ -1,4 +1,4 @@
-"""A float graph's matrix products in int8, but for those that int8 would spoil.
+"""A float graph's matrix products in int8, except for those that int8 would spoil.
 
 Every scale is fixed beforehand, since one taken from the batch makes an image's answer depend on
 its neighbours.
@@ -36,10 +36,10 @@ class _Layer:
 
 
 class Quantiser:
-    """Studies a graph on some normalised batches, then writes it at any tolerance."""
+    """Calibrates a graph on some normalised batches, then writes it at any tolerance."""
 
     def __init__(self, graph: bytes, batches: Iterable[Floats]) -> None:
-        self._graph = graph
+        self.float_graph = graph
         model = onnx.load_from_string(graph)
         layers, scores = list(_layers(model.graph)), list(find_scores(model.graph))
         operands = [side for each in scores for side in (each.queries, each.keys)]
@@ -61,7 +61,7 @@ class Quantiser:
 
     def graph(self, tolerance: float) -> bytes:
         """The graph with every product in int8 whose error is within `tolerance`."""
-        model = onnx.load_from_string(self._graph)
+        model = onnx.load_from_string(self.float_graph)
         graph = model.graph
         nodes: list[onnx.NodeProto] = []
         for node in graph.node:

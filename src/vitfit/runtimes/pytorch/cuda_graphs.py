@@ -17,7 +17,7 @@ _RECORDING = threading.Lock()
 
 
 class Replayer:
-    """Takes and gives tensors on the processor. Any number of threads may call it."""
+    """Takes and gives tensors on the CPU. Any number of threads may call it."""
 
     def __init__(self, function: Callable[[Tensor], Results]) -> None:
         self._function = function

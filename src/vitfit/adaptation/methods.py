@@ -13,18 +13,18 @@ _MOST_WINDOW_GROWTH = 4
 class ResizeMethod:
     convention: Convention
     redraw: bool = False
-    """Draw a sine-cosine table afresh."""
+    """Draw a sine-cosine position embedding afresh."""
     temperature: bool = False
     scale_windows: bool = False
     narrow_kernel: bool = False
-    """Where the image shrinks, shrink the patch kernel's pattern part of the way with it."""
+    """If the image shrinks, make the patch kernel respond to somewhat finer texture."""
 
 
-def library_recipe(library: Convention) -> ResizeMethod:
+def library_method(library: Convention) -> ResizeMethod:
     return ResizeMethod(library, scale_windows=library == "timm")
 
 
-def best_recipe(model: Model, new: Contract) -> ResizeMethod:
+def best_method(model: Model, new: Contract) -> ResizeMethod:
     """The rule for when there are no images to measure on."""
     old = model.contract
     if old.positions == "sincos":
@@ -32,29 +32,29 @@ def best_recipe(model: Model, new: Contract) -> ResizeMethod:
     if old.positions == "windows" and growth(old, new) > _MOST_WINDOW_GROWTH:
         return ResizeMethod("timm")
     if old.positions != "learned":
-        return library_recipe("timm")
+        return library_method("timm")
     if "dinov2" in model.architecture.name:
-        # It was trained on crops of several sizes, with its table resized in this way.
+        # It was trained on crops of several sizes, with its position embedding resized in this way.
         return ResizeMethod("transformers")
     return ResizeMethod("torchvision", temperature=True)
 
 
 def alternatives(model: Model, new: Contract) -> dict[str, ResizeMethod]:
-    """Recipes that help some models and harm others, so that only images can choose them."""
-    best, old = best_recipe(model, new), model.contract
+    """Methods that help some models and harm others, so that only images can choose them."""
+    best, old = best_method(model, new), model.contract
     assert old.grid and new.grid
-    recipes = {}
+    methods = {}
     if old.positions == "sincos":
-        recipes["table resized"] = ResizeMethod("torchvision", temperature=True)
+        methods["table resized"] = ResizeMethod("torchvision", temperature=True)
     elif old.positions == "windows":
-        recipes["windows kept"] = library_recipe("transformers")
+        methods["windows kept"] = library_method("transformers")
     elif not best.temperature and growth(old, new) != 1:
-        recipes["attention temperature"] = replace(best, temperature=True)
+        methods["attention temperature"] = replace(best, temperature=True)
     if growth(old, new) < 1:
-        recipes["narrower kernel"] = replace(best, narrow_kernel=True)
-    return recipes
+        methods["narrower kernel"] = replace(best, narrow_kernel=True)
+    return methods
 
 
 def growth(old: Contract, new: Contract) -> float:
-    """How many patches there are now for each that there was."""
+    """The number of patches under `new`, over the number under `old`."""
     return new.grid.cells / old.grid.cells if old.grid and new.grid else 1.0
