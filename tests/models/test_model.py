@@ -11,6 +11,7 @@ from tests.tiny import LABELS, tiny_bundle, tiny_model
 from vitfit import InputError, bundle
 from vitfit.bundle import Step
 from vitfit.models.surgery import shortened, with_distillation_token
+from vitfit.runtimes.saving import save_bundle
 
 BATCH = batch_of((32, 48))
 
@@ -18,7 +19,7 @@ BATCH = batch_of((32, 48))
 @pytest.mark.parametrize("head", ["plain", "patch", "none"])
 def test_a_bundle_gives_back_the_model_and_its_attachments(head, tmp_path):
     model = tiny_model(head=head).recorded(Step(action="note"), attachments={"seen.bin": b"\0x"})
-    model.save(tmp_path)
+    save_bundle(model, tmp_path)
     again = vitfit.load(tmp_path)
     assert torch.equal(again.module(BATCH), model.module(BATCH))
     assert (again.manifest, again.attachments) == (model.manifest, model.attachments)
