@@ -10,9 +10,9 @@ from pathlib import Path
 
 import numpy as np
 
-from vitfit.commands.audit import observe
 from vitfit.data.dataset import Dataset, read_dataset
 from vitfit.evaluation.drift import Observed, find_drift
+from vitfit.workflows.drift import observe
 from vitfit.workflows.opening import open_pipeline
 
 

@@ -4,6 +4,7 @@ Names load on first use, so that importing vitfit does not import torch.
 """
 
 from importlib import import_module
+from pkgutil import iter_modules
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -20,7 +21,6 @@ if TYPE_CHECKING:
     from vitfit.commands.inspect import inspect as inspect
     from vitfit.commands.load import load as load
     from vitfit.commands.optimize import optimize as optimize
-    from vitfit.commands.predict import Predictor as Predictor
     from vitfit.commands.predict import predict as predict
     from vitfit.commands.pretrain import pretrain as pretrain
     from vitfit.commands.segment import segment as segment
@@ -28,39 +28,19 @@ if TYPE_CHECKING:
     from vitfit.commands.tokens import tokens as tokens
     from vitfit.commands.train import train as train
     from vitfit.commands.transfer import transfer as transfer
+    from vitfit.workflows.predictor import Predictor as Predictor
 
 from vitfit.errors import InputError as InputError
 
-__all__ = [
-    "InputError",
-    "Predictor",
-    "audit",
-    "bench",
-    "cost",
-    "demo",
-    "embed",
-    "eval",
-    "export",
-    "fit",
-    "gate",
-    "inspect",
-    "load",
-    "optimize",
-    "predict",
-    "pretrain",
-    "release",
-    "segment",
-    "serve",
-    "tokens",
-    "train",
-    "transfer",
-]
+_COMMANDS = [module.name for module in iter_modules([f"{__path__[0]}/commands"])]
+__all__ = ["InputError", "Predictor", "release", *_COMMANDS]
 
 
 def __getattr__(name: str) -> Any:
-    if name not in __all__:
-        raise AttributeError(f"module 'vitfit' has no attribute {name!r}")
     if name == "release":
         return import_module("vitfit.release")
-    module = import_module(f"vitfit.commands.{'predict' if name == 'Predictor' else name}")
-    return getattr(module, name)
+    if name == "Predictor":
+        return import_module("vitfit.workflows.predictor").Predictor
+    if name in _COMMANDS:
+        return getattr(import_module(f"vitfit.commands.{name}"), name)
+    raise AttributeError(f"module 'vitfit' has no attribute {name!r}")

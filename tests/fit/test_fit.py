@@ -2,22 +2,25 @@ import json
 
 import numpy as np
 import pytest
+import torch
 from PIL import Image
 
 import vitfit
 from tests.checkpoints import save_timm
 from tests.marks import draw_marks
 from vitfit.bundle import open_bundle
-from vitfit.commands import gate
 from vitfit.compression import candidates, estimator, search
-from vitfit.workflows import fit as fit_workflow
+from vitfit.workflows.evaluation_set import EvaluationSet
+from vitfit.workflows.experiment import Experiment
+from vitfit.workflows.fit import FitRun
 
 QUICK = ("--group", "sheet", "--steps", 4)
 
 
 @pytest.fixture(autouse=True)
 def few_candidates(monkeypatch):
-    monkeypatch.setattr(search, "SHARES", (1.0,))
+    """One choice of each kind, merging included, keeps the search short."""
+    monkeypatch.setattr(search, "SHARES", (1.0, 0.5))
     monkeypatch.setattr(estimator, "_MOST_VIEWS", 1)
     monkeypatch.setattr(candidates, "_RECOVERY_STEPS", 2)
     monkeypatch.setattr(search, "TOLERANCES", (0.08,))
@@ -28,8 +31,8 @@ def test_the_whole_job_beats_its_baseline_and_scores_the_test_data_once(
 ):
     data = draw_marks(tmp_path, objects=30, size=(128, 192), side=8)
     test = draw_marks(tmp_path, objects=40, size=(128, 192), side=8, seed=1, name="test.csv")
-    out, scored, trial = tmp_path / "out", [], gate.EvaluationSet.trial
-    monkeypatch.setattr(gate.EvaluationSet, "trial", lambda *args: scored.append(1) or trial(*args))
+    out, scored, score = tmp_path / "out", [], EvaluationSet.score
+    monkeypatch.setattr(EvaluationSet, "score", lambda *args: scored.append(1) or score(*args))
     done = cli(
         "fit",
         pretrained,
@@ -52,7 +55,9 @@ def test_the_whole_job_beats_its_baseline_and_scores_the_test_data_once(
     assert new.graph and old.graph
     assert old.contract.size == (32, 48) and new.contract.size == (128, 192)
     assert (old.contract.crop, old.contract.labels) == (new.contract.crop, new.contract.labels)
-    comparison = json.loads((out / "report.json").read_text())["evidence"]["comparison"]
+    report = json.loads((out / "report.json").read_text())
+    comparison = report["evidence"]["comparison"]
+    assert any("merging" in each["name"] for each in report["optimisation"]["candidates"])
     old_file, new_file = (each.manifest.history[-1].details for each in (old, new))
     assert old_file["share"] == 1 and old_file["tolerance"] == new_file["tolerance"]
     assert comparison["candidate"] > 95 > comparison["baseline"]
@@ -105,7 +110,7 @@ def test_a_missed_budget_tries_a_smaller_grid_and_a_located_crop(
         return (float(session.contract.grid.cells),) * 2
 
     monkeypatch.setattr(candidates.CandidateBuilder, "_latency", a_millisecond_a_patch)
-    monkeypatch.setattr(fit_workflow.Experiment, "seconds_each", lambda *_: 0.384)
+    monkeypatch.setattr(Experiment, "seconds_each", lambda *_: 0.384)
     options = {"size": "128x192", "group": "sheet", "steps": 2, "slice": "camera", "time": "1h"}
     result = vitfit.fit(
         pretrained, framed_marks, tmp_path / "out", max_latency=budget_ms, **options
@@ -120,10 +125,73 @@ def test_a_missed_budget_tries_a_smaller_grid_and_a_located_crop(
 
 
 def test_a_size_that_is_turned_round_is_pointed_out(cli, pretrained, marks, tmp_path):
-    done = cli(
-        "fit", pretrained, marks, "-o", tmp_path / "out", "--size", "96x64", *QUICK, "--time", "3s"
-    )
+    done = cli("fit", pretrained, marks, "-o", tmp_path / "out", "--size", "96x64", *QUICK)
     assert "you may mean 64x96" in done.err
+    assert done.status == 1 and open_bundle(tmp_path / "out").contract.size == (96, 64)
+
+
+def test_a_resumed_run_repeats_no_training_and_gives_the_same_weights(
+    cli, pretrained, marks, tmp_path, monkeypatch
+):
+    def fit(name, *flags):
+        return cli(
+            "fit", pretrained, marks, "-o", tmp_path / name, "--size", "64x96", *QUICK, *flags
+        )
+
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    steps, step = [], torch.optim.AdamW.step
+    monkeypatch.setattr(torch.optim.AdamW, "step", lambda *a, **k: steps.append(1) or step(*a, **k))
+    monkeypatch.setattr(search, "SHARES", (1.0,))  # Self-distillation would take steps too.
+    whole = fit("whole")
+    all_steps = len(steps)
+    with monkeypatch.context() as patch:
+        patch.setattr(FitRun, "baseline_for", interrupt)
+        assert fit("out").status == 130
+    assert not (tmp_path / "out").exists()
+    refused = fit("out")
+    assert refused.status == 2 and "--resume" in refused.err
+    steps.clear()
+    assert fit("out", "--resume").status == whole.status == 1
+    assert len(steps) < all_steps and not (tmp_path / "out.unfinished").exists()
+    for part in ("", "baseline"):
+        resumed, unbroken = (vitfit.load(tmp_path / name / part) for name in ("out", "whole"))
+        torch.testing.assert_close(resumed.tensors(), unbroken.tensors())
+
+
+def test_a_least_recall_sets_a_threshold_that_the_gate_checks(cli, pretrained, marks, tmp_path):
+    options = ("--test", marks.with_name("test.csv"), "--size", "64x96", "--min-recall", "hole=80%")
+    done = cli("fit", pretrained, marks, "-o", tmp_path / "out", *options, *QUICK, "--json")
+    verdict = done.json["verdict"]
+    assert verdict["policy"]["min_recall"] == {"hole": 80}
+    assert {rule["name"]: rule["outcome"] for rule in verdict["rules"]}["recall of hole"] == "pass"
+    assert done.status == 0
+    assert [*open_bundle(tmp_path / "out").contract.thresholds] == ["hole"]
+    answers = vitfit.predict(tmp_path / "out", sorted(marks.parent.glob("images/1-*-hole.png")))
+    assert np.mean([answer.label == "hole" for answer in answers]) >= 0.8
+
+
+def test_only_a_model_that_beats_the_live_one_takes_its_place(
+    cli, pretrained, tmp_path, monkeypatch
+):
+    monkeypatch.chdir(tmp_path)
+    data = draw_marks(tmp_path, objects=30, size=(128, 192), side=8)
+    test = draw_marks(tmp_path, objects=40, size=(128, 192), side=8, seed=1, name="test.csv")
+    vitfit.train(pretrained, data, "first", group="sheet", steps=4)
+    first = vitfit.release.promote("first", force="in use")
+
+    def fit(name, size):
+        options = ("--test", test, "--size", size, "--against", "live", "--json")
+        return cli("fit", pretrained, data, "-o", name, *options, *QUICK)
+
+    better = fit("better", "128x192")
+    assert better.status == 0 and better.json["verdict"]["baseline_digest"] == first.digest
+    assert not (tmp_path / "better" / "baseline").exists()
+    assert vitfit.release.promote("better").grounds == "verdict"
+    worse = fit("worse", "32x48")
+    assert worse.status == 1 and worse.json["verdict"]["outcome"] == "fail"
+    assert cli("release", "promote", "worse").status == 2
 
 
 @pytest.mark.parametrize(
@@ -144,7 +212,7 @@ def test_a_size_that_is_turned_round_is_pointed_out(cli, pretrained, marks, tmp_
 def test_bad_input_gets_one_line_before_any_work(
     cli, pretrained, marks, tmp_path, monkeypatch, change, words
 ):
-    monkeypatch.setattr(fit_workflow.Experiment, "teach", None)
+    monkeypatch.setattr(Experiment, "train", None)
     given = {
         "model": pretrained,
         "data": marks,

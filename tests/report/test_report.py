@@ -13,6 +13,7 @@ from PIL import Image
 import vitfit
 from tests.colours import colour_files
 from tests.two_views import LABELS, middle_view, whole_view, write_test
+from vitfit.bundle import open_bundle
 from vitfit.data.dataset import Dataset
 from vitfit.data.defects import Defect
 from vitfit.evaluation.accuracy import evaluate
@@ -25,6 +26,7 @@ from vitfit.report.pictures import thumbnail
 from vitfit.report.plots import Axis
 from vitfit.report.sight import sight
 from vitfit.report.write import write_report
+from vitfit.workflows.loaded_model import load_for_evaluation
 
 MARKUP = '"><script>console.error(1)</script><img src=x>'
 SECTIONS = {
@@ -66,8 +68,9 @@ def gated(tmp_path_factory):
 @pytest.fixture(scope="module")
 def page(gated, tmp_path_factory):
     folder = tmp_path_factory.mktemp("report")
-    rival = gated.measure(MARKUP, gated.verdict.baseline)
-    evidence = gated.illustrated()
+    loaded = load_for_evaluation(open_bundle(gated.verdict.baseline), "cpu", name=MARKUP)
+    rival = gated.assessment.timed_alternative(loaded, seconds=5)
+    evidence = gated.assessment.illustrated(gated.verdict)
     write_report(
         folder, records.Report(title=MARKUP, evidence=evidence, alternatives=[rival], **SECTIONS)
     )

@@ -219,7 +219,7 @@ def new_site(tmp_path, monkeypatch):
     """Measuring memory, and timing more runs than the gate needs, would be most of the time."""
     monkeypatch.setattr(loaded_model, "peak_memory", lambda *_: 100_000_000)
     monkeypatch.setattr(
-        "vitfit.commands.gate.time_backends",
+        "vitfit.workflows.gate.time_pipelines",
         lambda *args, **options: time_pipelines(*args, **options, runs=options["fewest_runs"]),
     )
     wrong = [index for index in range(IMAGES) if index // 3 % 3]

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 from vitfit.cli.fit import print_fit
 
 if TYPE_CHECKING:
-    from vitfit.workflows.fit_request import FitResult
+    from vitfit.commands.fit import FitResult
 
 
 def show(result: "FitResult", output: Path) -> None:

@@ -10,7 +10,7 @@ from vitfit.cli.output import print_json, print_line
 from vitfit.cli.verdict import print_evidence
 
 if TYPE_CHECKING:
-    from vitfit.workflows.fit_request import FitResult
+    from vitfit.commands.fit import FitResult
 
 
 def show(

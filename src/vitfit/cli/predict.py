@@ -6,11 +6,11 @@ from vitfit.cli.output import print_json, print_line, printable
 from vitfit.errors import InputError
 
 if TYPE_CHECKING:
-    from vitfit.commands.predict import Prediction, Unreadable
+    from vitfit.workflows.predictor import Prediction, Unreadable
 
 
 def show(results: "list[Prediction | Unreadable]", json: bool) -> None:
-    from vitfit.commands.predict import Prediction, Unreadable
+    from vitfit.workflows.predictor import Prediction, Unreadable
 
     if json:
         print_json([result.as_json() for result in results])

@@ -1,1 +1,1 @@
-"""The public functions, one a file. They join the stages and pick the back end."""
+"""The public functions, one a file. Each declares its options, and joins the stages."""

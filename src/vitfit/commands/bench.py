@@ -16,7 +16,11 @@ from vitfit.geometry import Size
 from vitfit.images.files import find_images
 from vitfit.options import Option, Paths, listed
 from vitfit.progress import track
-from vitfit.workflows.loaded_model import load_all, other_differences
+from vitfit.workflows.loaded_model import (
+    load_for_evaluation,
+    other_differences,
+    resolved_all,
+)
 
 MOST_IMAGES = 256
 LARGEST_BATCH = 1024
@@ -69,7 +73,10 @@ def bench(
     spread = np.linspace(0, len(found) - 1, min(len(found), MOST_IMAGES), dtype=int)
     paths = [found[index] for index in spread]
     sizes = survey(paths).sizes
-    loaded_models = load_all(models, device, to_predict=False)
+    loaded_models = [
+        load_for_evaluation(model, device, name=name, to_predict=False)
+        for name, model in resolved_all(models)
+    ]
     differences = [other_differences(loaded, loaded_models[0]) for loaded in loaded_models]
     rows = []
     for size in batches:

@@ -3,11 +3,10 @@
 from pathlib import Path
 
 from vitfit import bundle, options, staging
-from vitfit.commands.fit import fit
+from vitfit.commands.fit import FitResult, fit
 from vitfit.deadline import Deadline
 from vitfit.progress import log
 from vitfit.workflows.drawn_receipts import draw_receipts
-from vitfit.workflows.fit_request import FitResult
 
 MODEL = "timm/vit_tiny_patch16_224.augreg_in21k_ft_in1k"
 NOTE = "These receipts, their defects and their cameras are all drawn. None is a photo."

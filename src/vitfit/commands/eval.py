@@ -13,9 +13,13 @@ from vitfit.evaluation.compare import Comparison
 from vitfit.options import Option, listed
 from vitfit.report.records import Report
 from vitfit.report.write import check_report_folder, publish_report
+from vitfit.workflows.assessment import Assessment
 from vitfit.workflows.evaluation_set import EvaluationSet, read_test_data
-from vitfit.workflows.evidence import Assessment
-from vitfit.workflows.loaded_model import load_all, other_differences
+from vitfit.workflows.loaded_model import (
+    load_for_evaluation,
+    other_differences,
+    resolved_all,
+)
 
 
 class Evaluated(Evaluation):
@@ -51,17 +55,18 @@ def eval(
     """
     if report:
         check_report_folder(report, overwrite=overwrite)
-    models, slices = listed(models), listed(slice)
-    dataset = read_test_data(data, models[::-1], group=group, no_group=no_group, held_out=held_out)
+    named, slices = resolved_all(models), listed(slice)
+    last_first = [model for _, model in reversed(named)]
+    dataset = read_test_data(data, last_first, group=group, no_group=no_group, held_out=held_out)
     check_slice_names(dataset, slices)
-    loaded_models = load_all(models, device)
+    loaded_models = [load_for_evaluation(model, device, name=name) for name, model in named]
     for loaded in loaded_models:
         match_classes(dataset, loaded.contract.labels)
     test_set = EvaluationSet.of(dataset, slices, loaded_models)
-    first, *later = trials = [test_set.trial(loaded) for loaded in loaded_models]
-    comparisons = [None, *(test_set.compare(trial, first) for trial in later)]
+    first, *later = all_scored = [test_set.score(loaded) for loaded in loaded_models]
+    comparisons = [None, *(test_set.compare(scored, first) for scored in later)]
     if report:
-        assessment = Assessment(test_set, trials[-1], first if later else None, comparisons[-1])
+        assessment = Assessment(test_set, all_scored[-1], first if later else None, comparisons[-1])
         page = Report(
             title=f"{loaded_models[-1].name} on {Path(test_set.name).name}",
             evidence=assessment.illustrated(),
@@ -72,12 +77,12 @@ def eval(
         data=test_set.name,
         models=tuple(
             Evaluated(
-                **dict(trial.evaluation),
-                leaks=trial.leaks,
+                **dict(scored.evaluation),
+                leaks=scored.leaks,
                 against_first=comparison,
-                differences=other_differences(trial.loaded, first.loaded) if comparison else (),
+                differences=other_differences(scored.loaded, first.loaded) if comparison else (),
             )
-            for trial, comparison in zip(trials, comparisons, strict=True)
+            for scored, comparison in zip(all_scored, comparisons, strict=True)
         ),
-        warnings=tuple(warning for trial in trials for warning in trial.warnings()),
+        warnings=tuple(warning for scored in all_scored for warning in scored.warnings()),
     )

@@ -7,12 +7,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal, Unpack
 
 from vitfit import bundle, options, staging
-from vitfit.commands.load import load
 from vitfit.contract import Contract
 from vitfit.errors import InputError
 from vitfit.options import Option
 from vitfit.progress import log, task
-from vitfit.workflows.described import BareWeights
+from vitfit.workflows.described import BareWeights, load_described
+from vitfit.workflows.opening import as_bundle
 
 if TYPE_CHECKING:
     from vitfit.models.model import Model
@@ -60,8 +60,8 @@ def export(
     if bundle.is_bundle(output.parent) and output.name == bundle.GRAPH:
         raise InputError(f"{output} would be part of a bundle: choose another output")
     staging.reserve(output, overwrite=overwrite, marker=marker, inputs=[model])
-    loaded = load(model, **described)
-    source = bundle.open_bundle(model) if bundle.is_bundle(model) else None
+    source = as_bundle(model)
+    loaded = load_described(source or model, described)
     served = source.read(bundle.GRAPH) if source and source.graph else None
     _note_what_stays_behind(loaded, optimised=bool(served) and to != "onnx")
     from vitfit.workflows.export import write_for_library, write_graph

@@ -1,21 +1,40 @@
 """`fit`: the whole job, from a pretrained model and labelled images to a verdict."""
 
+import os
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Unpack
 
 from vitfit import bundle, options
+from vitfit.compression.config import check_drop
 from vitfit.data.attributes import check_slices
+from vitfit.data.dataset import match_classes
 from vitfit.data.splits import prepare_splits
 from vitfit.deadline import Deadline
+from vitfit.errors import InputError
 from vitfit.options import Option
+from vitfit.progress import log
 from vitfit.release.registry import DEFAULT_REGISTRY
+from vitfit.release.verdicts import Verdict
+from vitfit.report.records import Report
 from vitfit.training.recipe import DEFAULT_TIME, Recipe
-from vitfit.workflows.checks import check_model
-from vitfit.workflows.fit_request import FitRequest, FitResult, check_fit
-from vitfit.workflows.gate import model_to_replace
+from vitfit.workflows.gate import BASELINE, model_to_replace, run_gate
 from vitfit.workflows.inherited import RecipeOptions, given_policy, inherited_policy, under_policy
-from vitfit.workflows.loaded_model import histories_of
-from vitfit.workflows.opening import as_bundle
+from vitfit.workflows.loaded_model import histories_of, load_for_evaluation
+from vitfit.workflows.opening import as_bundle, open_pipeline, resolved
+
+
+@dataclass(frozen=True)
+class FitResult:
+    path: Path
+    baseline: str | None
+    verdict: Verdict
+    report: Report
+
+    @property
+    def passed(self) -> bool:
+        return self.verdict.passed
 
 
 class FitOptions(options.PolicyOptions, RecipeOptions):
@@ -60,15 +79,15 @@ def fit(
     deadline = Deadline.after(time)
     given = given_policy(choices)
     recipe = Recipe(**options.members(RecipeOptions, choices), seed=seed)
-    check_fit(size, max_drop)
+    if os.environ.get("WORLD_SIZE", "1") != "1":
+        raise InputError("fit times a model, so it runs alone: use torchrun with vitfit train")
+    check_drop(max_drop)
+    output = Path(output)
     bundle.check_destination(
         output, overwrite=overwrite, inputs=(model, data, test, against, compare)
     )
-    baseline = model_to_replace(against, registry)
-    check_model(model, None if size == "auto" else size)
-    check_model(baseline)
-    check_model(compare)
-    origin = as_bundle(model)
+    start, baseline = resolved(model, size), model_to_replace(against, registry)
+    origin, compared = as_bundle(start), resolved(compare) if compare else None
     splits = prepare_splits(
         data,
         test=test,
@@ -76,31 +95,102 @@ def fit(
         no_group=no_group,
         seed=seed,
         hold_out_test=True,
-        histories=histories_of(origin, baseline, compare),
+        histories=histories_of(origin, baseline, compared),
     )
     assert splits.test is not None, "a test part is held out if none is given"
     check_slices(splits.test, given.slices)
     remembered = inherited_policy(origin, splits)
     policy = given.over(remembered)
-    request = FitRequest(
-        model=str(model),
-        origin=origin,
-        remembered=remembered if origin else policy,
-        no_group=no_group,
-        output=Path(output),
-        size=size,
-        crop=crop,
-        policy=policy,
-        recipe=under_policy(recipe, policy, origin, splits),
-        max_drop=max_drop,
-        against=against,
-        compare=compare,
-        learning_curve=learning_curve,
-        note=note,
-        device=device,
-    )
+    recipe = under_policy(recipe, policy, origin, splits)
 
     # Bad input has been refused by now, without the wait for torch.
-    from vitfit.workflows.fit import run_fit
+    from vitfit.models.loading import load_model
+    from vitfit.report.write import write_report
+    from vitfit.runtimes.onnx.build import check_exportable
+    from vitfit.training.run_state import model_digest
+    from vitfit.workflows.experiment import open_experiment
+    from vitfit.workflows.fit import ALTERNATIVES, FitRun
+    from vitfit.workflows.fit_schedule import schedule_fit
 
-    return run_fit(request, splits, baseline, deadline, resume=resume, overwrite=overwrite)
+    source, rival = load_model(start), load_model(compared) if compared else None
+    check_exportable(source.module)
+    if baseline:
+        match_classes(splits.train, open_pipeline(baseline).contract.labels)
+    settings = (size, crop, policy, max_drop, against, learning_curve, device)
+    with open_experiment(
+        output,
+        splits,
+        recipe,
+        identity=(origin, model_digest(source), model_digest(rival), settings),
+        device=device,
+        resume=resume,
+        overwrite=overwrite,
+    ) as experiment:
+        # A model that is trained again keeps its size, and is its own baseline.
+        retrains = experiment.retrains(source)
+        baseline = baseline or (origin if retrains else None)
+        sizes = experiment.sizes_for(source, size or (None if retrains else "auto"), crop)
+        agenda, timing_seconds = schedule_fit(
+            experiment,
+            source,
+            sizes,
+            deadline,
+            budget_ms=policy.max_latency_ms,
+            trains_baseline=baseline is None,
+            compares=rival is not None,
+            learning_curve=learning_curve,
+        )
+
+        # Train, and make every choice on validation data.
+        run = FitRun(experiment, source, agenda, policy, max_drop, device)
+        chosen_size, size_trials = experiment.choose_size(source, sizes, crop, agenda.start("size"))
+        best, others = run.within_budget(run.train("model", chosen_size, crop))
+        own_baseline = None if baseline else run.baseline_for(best)
+        trained_rival = run.train_rival(rival, best) if rival else None
+        curves = []
+        if learning_curve:
+            curves.append(run.learning_curve("curve", model, source, best.trained, best))
+        if learning_curve and rival and trained_rival:
+            curves.append(run.learning_curve("compared curve", compare, rival, trained_rival, best))
+
+        # Write the bundles, then score each on the test data, for the first and only time.
+        with bundle.staged_bundle(output, overwrite=overwrite) as folder:
+            old_name = str(against or model) if baseline else None
+            if own_baseline:
+                baseline, old_name = own_baseline.save(folder / BASELINE), str(output / BASELINE)
+            saved = {each.title: each.save(folder / ALTERNATIVES / each.name) for each in others}
+            if trained_rival:
+                saved[str(compare)] = run.save_rival(
+                    trained_rival, folder / ALTERNATIVES / "compared"
+                )
+            log.info("scoring the test data")
+            # Wherever it trained, the file that is served runs on the CPU.
+            load = partial(load_for_evaluation, device="cpu")
+            gated = run_gate(
+                load(best.save(folder), name=output),
+                load(baseline, name=old_name) if baseline else None,
+                splits.test,
+                policy,
+                remembered=remembered if origin else policy,
+                replaces=against is not None,
+                no_group=no_group,
+                timing_seconds=timing_seconds,
+                gate_baseline=own_baseline is not None,
+            )
+            assert gated.assessment, "a trained model shares its classes with its baseline"
+            report = Report(
+                title=f"{model} at {best.contract.size}",
+                evidence=gated.assessment.illustrated(gated.verdict),
+                alternatives=tuple(
+                    gated.assessment.timed_alternative(load(other, name=name), timing_seconds / 2)
+                    for name, other in saved.items()
+                ),
+                data=experiment.summary(note),
+                size_trials=size_trials,
+                stages=experiment.stages(best.trained),
+                learning_curves=tuple(curves),
+                optimisation=best.served.optimisation,
+                notes=tuple(run.notes),
+            )
+            write_report(folder, report)
+    return FitResult(output, old_name, gated.verdict, report)

@@ -13,12 +13,11 @@ from vitfit.release.registry import DEFAULT_REGISTRY
 from vitfit.release.verdicts import remembered_policy
 from vitfit.report.records import Report, as_text
 from vitfit.report.write import check_report_folder, publish_report
-from vitfit.workflows.evaluation_set import (
-    read_test_data,
-)
+from vitfit.workflows.evaluation_set import read_test_data
 from vitfit.workflows.gate import BASELINE, GateResult, model_to_replace, run_gate
 from vitfit.workflows.inherited import given_policy
-from vitfit.workflows.opening import as_bundle
+from vitfit.workflows.loaded_model import load_for_evaluation
+from vitfit.workflows.opening import as_bundle, resolved
 
 
 @options.command
@@ -52,28 +51,28 @@ def gate(
     given = given_policy(demands, policy)
     if report:
         check_report_folder(report, overwrite=overwrite)
-    candidate = as_bundle(model)
-    baseline = model_to_replace(against, registry)
-    if baseline is None and candidate:
-        baseline = as_bundle(candidate.path / BASELINE)
+    candidate, baseline = resolved(model), model_to_replace(against, registry)
+    origin = as_bundle(candidate)
+    if baseline is None and origin:
+        baseline = as_bundle(origin.path / BASELINE)
     dataset = read_test_data(
         data, [candidate, baseline], group=group, no_group=no_group, held_out=held_out
     )
     check_slice_names(dataset, given.slices)
-    remembered = remembered_policy(candidate) if candidate else Policy()
+    remembered = remembered_policy(origin) if origin else Policy()
+    old_name = None if against == "live" else against
     result = run_gate(
-        candidate or model,
-        baseline,
+        load_for_evaluation(candidate, device, to_predict=False),
+        load_for_evaluation(baseline, device, name=old_name) if baseline else None,
         dataset,
         given.over(remembered),
         remembered=remembered,
         replaces=against is not None,
         no_group=no_group,
-        device=device,
     )
     if report and result.assessment:
         title = f"{model} against {against}" if against else f"{model} on {Path(data).name}"
-        page = Report(title=as_text(title), evidence=result.illustrated())
+        page = Report(title=as_text(title), evidence=result.assessment.illustrated(result.verdict))
         publish_report(report, page, overwrite=overwrite)
     elif report:
         log.warning("%s was not scored, so there is no report", model)

@@ -6,14 +6,13 @@ from typing import Annotated, Any, Unpack
 
 from vitfit import options
 from vitfit.bundle import Bundle, Manifest, is_bundle, open_bundle
-from vitfit.commands.load import load
 from vitfit.errors import InputError
 from vitfit.models.source import check_source
 from vitfit.options import Option
 from vitfit.runtime import PYTORCH, RUNTIMES
 from vitfit.runtimes import reference_output
 from vitfit.runtimes.reference_output import ReferenceOutput, Replay
-from vitfit.workflows.described import BareWeights
+from vitfit.workflows.described import BareWeights, load_described
 
 
 @dataclass(frozen=True)
@@ -56,12 +55,12 @@ def inspect(
         )
         replays = _replays(bundle) if verify else ()
         return Inspection(str(model), bundle.manifest, bundle.digest, before, after, replays)
-    check_source(model)
     if verify:
+        check_source(model)
         raise InputError(
             f"{model} is not a bundle, so it has nothing to replay: leave out --verify"
         )
-    return Inspection(str(model), load(model, **described).manifest)
+    return Inspection(str(model), load_described(model, described).manifest)
 
 
 def _replays(bundle: Bundle) -> tuple[Replay, ...]:

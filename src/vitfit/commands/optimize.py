@@ -69,7 +69,7 @@ def optimize(
     """Write `model` with the fastest graph that loses at most `max_drop` points (default 1).
 
     With `max_latency`, the most accurate graph within that budget. `device` is where recovery
-    trains; the graph is scored and timed on the processor, which serves it.
+    trains; the graph is scored and timed on the CPU, which serves it.
     """
     deadline = Deadline.after(time)
     wanted = tuple(listed(slice))

@@ -14,7 +14,6 @@ from vitfit.options import Option
 from vitfit.release.policy import read_policy
 from vitfit.report.records import Report
 from vitfit.training.recipe import DEFAULT_TIME, Recipe
-from vitfit.workflows.checks import check_model
 from vitfit.workflows.inherited import (
     RecipeOptions,
     inherited_policy,
@@ -22,7 +21,7 @@ from vitfit.workflows.inherited import (
     with_policy,
 )
 from vitfit.workflows.loaded_model import histories_of
-from vitfit.workflows.opening import as_bundle
+from vitfit.workflows.opening import as_bundle, resolved
 
 _WRITING_SECONDS = 5
 
@@ -73,17 +72,16 @@ def train(
     if teacher and recipe.unfreeze == "none":
         raise InputError("a teacher teaches only unfrozen blocks: leave out --unfreeze none")
     wanted = size if size in (None, "auto") else parse_size(size)
-    check_model(model, None if wanted == "auto" else wanted)
-    check_model(teacher)
+    start, teaching = resolved(model, wanted), resolved(teacher) if teacher else None
     bundle.check_destination(output, overwrite=overwrite, inputs=(model, data, teacher))
-    origin = as_bundle(model)
+    origin = as_bundle(start)
     splits = prepare_splits(
         data,
         group=group,
         no_group=no_group,
         seed=seed,
         hold_out_test=False,
-        histories=histories_of(origin, teacher),
+        histories=histories_of(origin, teaching),
     )
     policy = given.over(inherited_policy(origin, splits))
     recipe = under_policy(recipe, policy, origin, splits)
@@ -95,7 +93,7 @@ def train(
     from vitfit.training.run_state import model_digest
     from vitfit.workflows.experiment import open_experiment
 
-    source, guide = load_model(origin or model), load_model(teacher) if teacher else None
+    source, guide = load_model(start), load_model(teaching) if teaching else None
     with open_experiment(
         Path(output),
         splits,

@@ -96,7 +96,7 @@ def transfer(
     from vitfit.workflows.transfer import adapt, advice
 
     torch_device(device)
-    loaded = load_model(model, description)
+    loaded = load_model(origin or model, description)
     normalisation = description.other_than(loaded.contract)
     source = with_channels(loaded, channels=channels, order=channel_order, **normalisation)
     adapted = adapt(

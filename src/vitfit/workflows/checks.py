@@ -16,7 +16,7 @@ def check_model(model: object, size: SizeLike | None = None, patch: SizeLike | N
     if not isinstance(model, str | Path) or not find_spec("torch"):
         return
     check_source(model)
-    if size is None:
+    if size in (None, "auto"):
         return
     size = parse_size(size)
     if patch is None:

@@ -7,12 +7,15 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, TypedDict
 
+from vitfit.bundle import Bundle
 from vitfit.errors import InputError
 from vitfit.geometry import SizeLike, parse_size
 from vitfit.options import Option
+from vitfit.workflows.checks import check_model
 
 if TYPE_CHECKING:
     from vitfit.models.bare_weights import Description
+    from vitfit.models.model import Model
 
 Names = str | Path | Sequence[str]
 """A list; or "a,b", with quotes around a name that has a comma; or a .txt file, a name a line."""
@@ -36,6 +39,20 @@ class BareWeights(TypedDict, total=False):
     mean: Annotated[Numbers | None, _bare("Subtracted from pixels of 0 to 1.", "R,G,B")]
     std: Annotated[Numbers | None, _bare("Divides them afterwards.", "R,G,B")]
     from_labels: Annotated[Names | None, _bare("The head's classes, in its order.", "A,B|FILE.txt")]
+
+
+def load_described(model: str | Path | Bundle, described: BareWeights) -> "Model":
+    check_model(model)
+    description = description_of(described)
+    from vitfit.models.loading import load_model
+
+    loaded = load_model(model, description)
+    if description.other_than(loaded.contract):
+        raise InputError(
+            f"{getattr(model, 'path', model)} states its own normalisation: leave out --mean and "
+            "--std, or give them to vitfit transfer, which folds them into the weights"
+        )
+    return loaded
 
 
 def description_of(given: BareWeights) -> "Description":

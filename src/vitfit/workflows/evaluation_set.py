@@ -32,7 +32,7 @@ _STRETCH = 4096
 
 
 @dataclass(frozen=True)
-class ModelResult:
+class ScoredModel:
     """One model after its one pass over the test data."""
 
     loaded: LoadedModel
@@ -99,19 +99,19 @@ class EvaluationSet:
         for start in range(0, len(dataset), _STRETCH):
             stretch = slice(start, start + _STRETCH)
             try:
-                looks = survey(dataset.paths[stretch])
+                surveyed = survey(dataset.paths[stretch])
             except InputError:
                 if len(dataset) > _STRETCH:
                     survey(dataset.paths)  # Raises with every unreadable file in one list.
                 raise
             for loaded, prints in seen.items():
                 column, names = grouped_by[loaded]
-                tested = looks.fingerprints.grouped(column, names[stretch])
+                tested = surveyed.fingerprints.grouped(column, names[stretch])
                 leaks[loaded] += recordable(find_leaks(prints, tested))
             if join_copies and dataset.group_column is None:
-                groups[stretch] = join_groups(groups[stretch], find_copies(looks.fingerprints))
-            file_digests.append(looks.fingerprints.records["digest"].copy())
-            stretches.append(replace(looks, fingerprints=looks.fingerprints.subset([])))
+                groups[stretch] = join_groups(groups[stretch], find_copies(surveyed.fingerprints))
+            file_digests.append(surveyed.fingerprints.records["digest"].copy())
+            stretches.append(replace(surveyed, fingerprints=surveyed.fingerprints.subset([])))
         whole = replace(
             stretches[0],
             sizes=[size for each in stretches for size in each.sizes],
@@ -129,13 +129,13 @@ class EvaluationSet:
     def name(self) -> str:
         return as_text(self.dataset.source)
 
-    def trial(self, loaded: LoadedModel) -> ModelResult:
+    def score(self, loaded: LoadedModel) -> ScoredModel:
         scores = score(loaded.pipeline, self.dataset)
         evaluation = evaluate(loaded.name, scores, self.dataset, self.columns)
-        return ModelResult(loaded, scores, evaluation, self.leaks.get(loaded, ()))
+        return ScoredModel(loaded, scores, evaluation, self.leaks.get(loaded, ()))
 
     def compare(
-        self, candidate: ModelResult, baseline: ModelResult, margin: float = 0.0
+        self, candidate: ScoredModel, baseline: ScoredModel, margin: float = 0.0
     ) -> Comparison:
         groups = self.dataset.groups
         return compare(candidate.scores, baseline.scores, groups, self.columns, margin=margin)

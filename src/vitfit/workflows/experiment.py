@@ -1,4 +1,4 @@
-"""What `train` and `fit` share: one split of the data, on which any number of models are taught."""
+"""What `train` and `fit` share: one split of the data, and the models that are trained on it."""
 
 import math
 from collections import Counter
@@ -95,7 +95,7 @@ class Experiment:
         return resize(source, size, crop=crop).on_scale(self.splits.sample_range)
 
     def seconds_each(self, source: Model, size: Size, device: Device | None = None) -> float:
-        """How long one image takes at `size`, on the room's device or on another."""
+        """How long one image takes at `size`, on the experiment's device or on another."""
         model, distributed = (
             self.framed(source, size, None),
             Distributed(device) if device else self.run_state.distributed,
@@ -110,7 +110,7 @@ class Experiment:
         return replace(self, recipe=recipe)
 
     def like(self, trained: Trained, share: float = 1.0) -> "Experiment":
-        """A room that repeats the choices of a training, with that share of its steps."""
+        """An experiment that repeats the choices of a training, with that share of its steps."""
         return self.under(
             replace(
                 self.recipe,
@@ -130,7 +130,7 @@ class Experiment:
         *,
         to_serve: bool = True,
     ) -> Trained:
-        """Each training in a room needs a name of its own."""
+        """Each training in an experiment needs a name of its own."""
         run_state = self.run_state.part(name)
         trained = finetune(
             model,
@@ -148,7 +148,7 @@ class Experiment:
     def choose_size(
         self, source: Model, sizes: Sequence[Size], crop: Crop | None, deadline: Deadline
     ) -> tuple[Size, tuple[SizeTrial, ...]]:
-        """Fit frozen heads at each size, and take the best on validation data for its cost."""
+        """Fit a linear probe at each size, and take the best on validation data for its cost."""
         if len(sizes) == 1:
             return sizes[0], ()
         # The trials differ in size alone, so all read the same images, with half of the time.

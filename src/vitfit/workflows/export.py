@@ -66,6 +66,6 @@ def _with_contract(graph: bytes, contract: Contract) -> bytes:
     proto = onnx.load_from_string(graph)
     proto.metadata_props.add(key="contract", value=contract.model_dump_json())
     # A protobuf's fields may come in any order, so the stamp's room can be the last of them.
-    experiment = onnx.ModelProto(doc_string=stamps.BLANK.decode())
-    content: bytes = proto.SerializeToString() + experiment.SerializeToString()
+    room = onnx.ModelProto(doc_string=stamps.BLANK.decode())
+    content: bytes = proto.SerializeToString() + room.SerializeToString()
     return content

@@ -1,6 +1,6 @@
-"""Scoring and timing a candidate and its baseline, and turning that into a verdict."""
+"""The gate: score and time a candidate and its baseline, apply the rules, store the verdict."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from textwrap import shorten
@@ -19,21 +19,16 @@ from vitfit.release import rules
 from vitfit.release.policy import Policy
 from vitfit.release.registry import live_bundle
 from vitfit.release.verdicts import Outcome, Rule, Verdict, store_verdict
-from vitfit.report.records import Evidence, Measured
-from vitfit.runtime import Device
+from vitfit.report.records import Evidence
 from vitfit.runtimes.reference_output import replay
 from vitfit.staging import SEAL, check_destination
-from vitfit.workflows.checks import check_model
-from vitfit.workflows.evaluation_set import (
-    EvaluationSet,
-    ModelResult,
-    unchecked_group,
-)
-from vitfit.workflows.evidence import Assessment
-from vitfit.workflows.loaded_model import LoadedModel, load_for_evaluation
+from vitfit.workflows.assessment import Assessment
+from vitfit.workflows.evaluation_set import EvaluationSet, ScoredModel, unchecked_group
+from vitfit.workflows.loaded_model import LoadedModel
+from vitfit.workflows.opening import resolved
 
 if TYPE_CHECKING:
-    from vitfit.models.model import Model
+    pass
 
 BASELINE = "baseline"
 
@@ -54,29 +49,16 @@ class GateResult:
 
     @property
     def evidence(self) -> Evidence:
-        return self._scored().evidence(self.verdict)
-
-    def illustrated(self) -> Evidence:
-        """The evidence with its pictures, for a report."""
-        return self._scored().illustrated(self.verdict)
-
-    def measure(
-        self, name: str, model: "str | Path | Bundle | Model", *, timing_seconds: float = 5
-    ) -> Measured:
-        """Score and time one more model on the same data, for a report's alternatives."""
-        return self._scored().measure(name, model, timing_seconds=timing_seconds)
-
-    def _scored(self) -> Assessment:
         if self.assessment is None:
             raise InputError(f"{self.verdict.candidate} was not scored: its verdict says why")
-        return self.assessment
+        return self.assessment.evidence(self.verdict)
 
 
 def model_to_replace(
     against: str | Path | None, registry: str | Path
 ) -> str | Path | Bundle | None:
     if against != "live":
-        return against
+        return None if against is None else resolved(against)
     if live := live_bundle(registry):
         return live
     raise InputError(
@@ -86,53 +68,47 @@ def model_to_replace(
 
 
 def run_gate(
-    candidate: str | Path | Bundle,
-    baseline: str | Path | Bundle | None,
+    candidate: LoadedModel,
+    baseline: LoadedModel | None,
     dataset: Dataset,
     policy: Policy,
     *,
     remembered: Policy,
     replaces: bool,
     no_group: bool,
-    names: tuple[str | None, str | None] = (None, None),
-    device: Device = "auto",
     timing_seconds: float = 10,
-    judge_baseline: bool = False,
+    gate_baseline: bool = False,
 ) -> GateResult:
-    """The gate on data that is already read. Each model is scored once.
+    """Each model is scored once. The verdict records where `policy` is looser than `remembered`.
 
-    Unless the candidate `replaces` the baseline, only a clear loss against it counts. `names`
-    stand in for the two models' paths. With `judge_baseline`, that gets a verdict of its own too.
+    Unless the candidate `replaces` the baseline, only a clear loss against it counts. With
+    `gate_baseline`, the baseline gets a verdict of its own too.
     """
-    check_model(baseline)
-    new = load_for_evaluation(candidate, device, name=names[0], to_predict=False)
-    old = None if baseline is None else load_for_evaluation(baseline, device, name=names[1])
-    if unknown := sorted(policy.min_recall.keys() - set(new.contract.labels)):
+    if unknown := sorted(policy.min_recall.keys() - set(candidate.contract.labels)):
         raise InputError(
-            f"a least recall is set for {unknown[0]!r}, which {new.name} does not know"
+            f"a least recall is set for {unknown[0]!r}, which {candidate.name} does not know"
         )
-    scorable = _can_score(new, old)
+    scorable = _can_score(candidate, baseline)
     if scorable:
-        _check_labels(dataset, new)
-    if new.bundle and not _is_released(new.bundle):
-        check_destination(new.bundle.path / VERDICTS / "verdict", overwrite=False)
+        _check_labels(dataset, candidate)
+    if candidate.bundle and not _is_released(candidate.bundle):
+        check_destination(candidate.bundle.path / VERDICTS / "verdict", overwrite=False)
     absent = absent_slices(dataset, policy.slices)
     slices = [name for name in policy.slices if name not in absent]
-    test_set = EvaluationSet.of(dataset, slices, filter(None, (new, old)), join_copies=True)
-    assessment = _assess(test_set, new, old, policy, timing_seconds) if scorable else None
+    models = [candidate, baseline] if baseline else [candidate]
+    test_set = EvaluationSet.of(dataset, slices, models, join_copies=True)
+    scored = _score_and_time(test_set, models, policy, timing_seconds) if scorable else {}
     data_checksum = test_set.checksum()
 
-    def judged(
-        loaded: LoadedModel, trial: ModelResult | None, paired: list[Rule], **fields: Any
-    ) -> Verdict:
-        found = [*paired, *_own_rules(loaded, trial, dataset, policy, no_group=no_group)]
+    def verdict_on(model: LoadedModel, paired: Sequence[Rule] = (), **fields: Any) -> Verdict:
+        found = [*paired, *_own_rules(model, scored.get(model), dataset, policy, no_group=no_group)]
         found += [rules.missing_slices_rule(absent)] if absent else []
         verdict = Verdict(
             outcome=rules.overall_outcome(found),
-            candidate=loaded.name,
-            candidate_digest=loaded.digest(),
-            serving_file=loaded.pipeline.session.runtime.file if loaded.bundle else None,
-            engine=loaded.pipeline.session.engine,
+            candidate=model.name,
+            candidate_digest=model.digest(),
+            serving_file=model.pipeline.session.runtime.file if model.bundle else None,
+            engine=model.pipeline.session.engine,
             data=test_set.name,
             data_checksum=data_checksum,
             hardware=this_hardware(),
@@ -141,31 +117,33 @@ def run_gate(
             rules=tuple(found),
             **fields,
         )
-        if loaded.bundle and not _is_released(loaded.bundle):
-            store_verdict(loaded.bundle, verdict)
+        if model.bundle and not _is_released(model.bundle):
+            store_verdict(model.bundle, verdict)
         else:
-            log.info("%s is released or is no bundle, so its verdict is not stored", loaded.name)
+            log.info("%s is released or is no bundle, so its verdict is not stored", model.name)
         return verdict
 
-    trial = assessment.candidate if assessment else None
-    if old is None:
-        return GateResult(judged(new, trial, []), assessment)
-    paired, more_groups = [], None
-    if assessment and assessment.baseline and assessment.comparison:
+    if baseline is None:
+        assessment = Assessment(test_set, scored[candidate]) if scored else None
+        return GateResult(verdict_on(candidate), assessment)
+    assessment, paired, more_groups = None, [], None
+    if scored:
+        new, old = scored[candidate], scored[baseline]
+        comparison = test_set.compare(new, old, policy.margin)
+        assessment = Assessment(test_set, new, old, comparison)
         paired = rules.comparison_rules(
-            assessment.comparison, assessment.baseline.leaks, same_model=new.same_as(old)
+            comparison, old.leaks, same_model=candidate.same_as(baseline)
         )
         if paired[0].outcome == rules.UNSETTLED and paired[0].interval:
-            more_groups = assessment.comparison.more_groups
-        if judge_baseline:
-            judged(old, assessment.baseline, [])
-    paired.append(rules.contract_rule(new.contract, old.contract))
-    verdict = judged(
-        new,
-        trial,
+            more_groups = comparison.more_groups
+        if gate_baseline:
+            verdict_on(baseline)
+    paired.append(rules.contract_rule(candidate.contract, baseline.contract))
+    verdict = verdict_on(
+        candidate,
         paired if replaces else [*map(rules.as_comparison, paired)],
-        baseline=old.name,
-        baseline_digest=old.digest(),
+        baseline=baseline.name,
+        baseline_digest=baseline.digest(),
         can_replace=rules.overall_outcome(paired) == "pass",
         more_groups=more_groups,
     )
@@ -202,21 +180,21 @@ def _can_score(new: LoadedModel, old: LoadedModel | None) -> bool:
 
 def _own_rules(
     loaded: LoadedModel,
-    trial: ModelResult | None,
+    scored: ScoredModel | None,
     dataset: Dataset,
     policy: Policy,
     *,
     no_group: bool,
 ) -> Iterator[Rule]:
     """The rules that need no baseline."""
-    if trial:
-        assert trial.timing is not None, "the gate times every model that it scores"
-        yield rules.chance_rule(trial.evaluation, loaded.pipeline.task)
-        yield rules.coverage_rule(trial.evaluation)
-        yield from rules.recall_rules(trial.evaluation, policy)
-        yield from rules.budget_rules(trial.timing, policy)
+    if scored:
+        assert scored.timing is not None, "the gate times every model that it scores"
+        yield rules.chance_rule(scored.evaluation, loaded.pipeline.task)
+        yield rules.coverage_rule(scored.evaluation)
+        yield from rules.recall_rules(scored.evaluation, policy)
+        yield from rules.budget_rules(scored.timing, policy)
         yield rules.leak_rule(
-            trial.leaks,
+            scored.leaks,
             on_record=loaded.history.seen is not None,
             unchecked_group=unchecked_group(dataset, loaded.history),
             no_group=no_group,
@@ -226,30 +204,20 @@ def _own_rules(
         yield rules.reference_output_rule(replay(loaded.bundle, loaded.pipeline.session))
 
 
-def _assess(
-    test_set: EvaluationSet,
-    new: LoadedModel,
-    old: LoadedModel | None,
-    policy: Policy,
-    timing_seconds: float,
-) -> Assessment:
-    trials = [test_set.trial(loaded) for loaded in (new, old) if loaded]
-    paths = test_set.dataset.paths
+def _score_and_time(
+    test_set: EvaluationSet, models: Sequence[LoadedModel], policy: Policy, seconds: float
+) -> dict[LoadedModel, ScoredModel]:
+    """The candidate comes first in `models`."""
+    scored, paths = {model: test_set.score(model) for model in models}, test_set.dataset.paths
     timings = time_pipelines(
-        [trial.loaded.pipeline for trial in trials],
+        [model.pipeline for model in models],
         paths,
-        seconds=timing_seconds,
+        seconds=seconds,
         fewest_runs=RUNS_FOR[50 if policy.max_latency_ms is None else 95],
     )
-    timed: list[ModelResult] = []
-    for trial, timing in zip(trials, timings, strict=True):
-        loaded = trial.loaded
+    for model, timing in zip(models, timings, strict=True):
         # A fresh process takes seconds to import torch, which only a budget is worth.
-        wanted = loaded.runs_graph or (loaded is new and policy.max_memory_bytes is not None)
-        memory = loaded.peak_memory(paths, test_set.sizes) if wanted else None
-        timed.append(replace(trial, timing=timing.changed(peak_memory_bytes=memory)))
-    if old is None:
-        return Assessment(test_set, timed[0])
-    return Assessment(
-        test_set, timed[0], timed[1], test_set.compare(timed[0], timed[1], policy.margin)
-    )
+        wanted = model.runs_graph or (model is models[0] and policy.max_memory_bytes is not None)
+        memory = model.peak_memory(paths, test_set.sizes) if wanted else None
+        scored[model] = replace(scored[model], timing=timing.changed(peak_memory_bytes=memory))
+    return scored

@@ -21,14 +21,13 @@ from vitfit.options import Paths, listed
 from vitfit.pipeline import Pipeline
 from vitfit.report.records import as_text
 from vitfit.runtime import PYTORCH, RUNTIMES, Device
-from vitfit.workflows.checks import check_model
-from vitfit.workflows.opening import AnyModel, as_bundle, open_pipeline
+from vitfit.workflows.opening import open_pipeline, resolved
 
 
 @dataclass(frozen=True, eq=False)
 class LoadedModel:
     name: str
-    source: AnyModel
+    source: str | Path | Bundle
     pipeline: Pipeline
     device: Device
 
@@ -66,11 +65,9 @@ class LoadedModel:
         if self.bundle:
             return self.bundle.digest
         from vitfit.models.loading import load_model
+        from vitfit.training.run_state import model_digest
 
-        digest = hashlib.sha256(self.contract.model_dump_json().encode())
-        for tensor in load_model(self.source).module.state_dict().values():
-            digest.update(tensor.numpy().tobytes())
-        return digest.hexdigest()
+        return str(model_digest(load_model(self.source)))
 
     @cached_property
     def history(self) -> DataHistory:
@@ -114,33 +111,24 @@ class LoadedModel:
 
 
 def load_for_evaluation(
-    model: AnyModel,
-    device: Device = "auto",
-    *,
-    name: str | None = None,
-    to_predict: bool = True,
+    model: str | Path | Bundle, device: Device, *, name: object = None, to_predict: bool = True
 ) -> LoadedModel:
-    if isinstance(model, str | Path):
-        name = name or str(model)
-        model = as_bundle(model) or model
-    name = name or (str(model.path) if isinstance(model, Bundle) else "the model")
-    return LoadedModel(
-        as_text(name), model, open_pipeline(model, device, to_predict=to_predict), device
-    )
+    """`model` is as `resolved` gives it. Results call it by `name`, or else by its path."""
+    name = name or (model.path if isinstance(model, Bundle) else model)
+    pipeline = open_pipeline(model, device, to_predict=to_predict)
+    return LoadedModel(as_text(str(name)), model, pipeline, device)
 
 
-def load_all(models: Paths, device: Device, *, to_predict: bool = True) -> list[LoadedModel]:
-    names = listed(models)
-    if not names:
+def resolved_all(models: Paths) -> list[tuple[str | Path, str | Path | Bundle]]:
+    """Each model's name as it was given, and what that leads to."""
+    if not (names := listed(models)):
         raise InputError("no model is given: name at least one")
-    for model in names:
-        check_model(model)
-    return [load_for_evaluation(model, device, to_predict=to_predict) for model in names]
+    return [(name, resolved(name)) for name in names]
 
 
 def histories_of(*models: object) -> list[DataHistory]:
     """What each of `models` that is a bundle remembers of its data."""
-    return [DataHistory.of(bundle) for bundle in map(as_bundle, models) if bundle]
+    return [DataHistory.of(model) for model in models if isinstance(model, Bundle)]
 
 
 def other_differences(candidate: LoadedModel, baseline: LoadedModel) -> tuple[str, ...]:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, TypeAlias, get_args
 from vitfit.bundle import Bundle, check_can_predict, is_bundle, open_bundle, opening_bundle
 from vitfit.errors import InputError
 from vitfit.familiarity import Familiarity
+from vitfit.geometry import SizeLike
 from vitfit.pipeline import Pipeline
 from vitfit.progress import log
 from vitfit.runtime import PYTORCH, Device, Session, runtime_for
@@ -23,6 +24,12 @@ def as_bundle(model: object) -> Bundle | None:
     if isinstance(model, str | Path) and is_bundle(model):
         return open_bundle(model)
     return model if isinstance(model, Bundle) else None
+
+
+def resolved(model: str | Path, size: SizeLike | None = None) -> str | Path | Bundle:
+    """Check a model's name, and open it if it is a bundle, so that no later step does either."""
+    check_model(model, size)
+    return as_bundle(model) or model
 
 
 def open_pipeline(model: AnyModel, device: Device = "auto", *, to_predict: bool = True) -> Pipeline:
@@ -44,7 +51,6 @@ def open_pipeline(model: AnyModel, device: Device = "auto", *, to_predict: bool 
         stored = runtime.familiarity_file in manifest.checksums
         return _pipeline(runtime.open(model.read, manifest, device), model.read if stored else None)
     name = model if isinstance(model, str | Path) else "the model"
-    check_model(model)
     _need_torch(f"{name} is not a bundle's folder, and any other model")
     from vitfit.models.loading import load_model
     from vitfit.runtimes.pytorch.session import TorchSession
@@ -61,6 +67,7 @@ def open_to_serve(model: AnyModel, device: Device = "auto") -> Pipeline:
     The float weights answer differently from a compressed graph, so they take its place on a GPU
     only once they have passed the gate themselves.
     """
+    check_model(model)
     bundle = as_bundle(model) if device == "cuda" else None
     pipeline = open_pipeline(bundle or model, device)
     if not bundle or bundle.compression.get("graph", "float") == "float":

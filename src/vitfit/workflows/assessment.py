@@ -1,10 +1,8 @@
-"""From trials to the part of a report that comes from the test data."""
+"""From scored models to the part of a report that comes from the test data."""
 
-from dataclasses import dataclass
-from pathlib import Path
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
-from vitfit.bundle import Bundle
 from vitfit.data.defects import find_defects
 from vitfit.evaluation.compare import Comparison
 from vitfit.evaluation.latency import time_pipelines
@@ -12,11 +10,11 @@ from vitfit.release.verdicts import Verdict
 from vitfit.report.galleries import galleries
 from vitfit.report.records import Evidence, Measured
 from vitfit.report.sight import sight
-from vitfit.workflows.evaluation_set import EvaluationSet, ModelResult
-from vitfit.workflows.loaded_model import load_for_evaluation, other_differences
+from vitfit.workflows.evaluation_set import EvaluationSet, ScoredModel
+from vitfit.workflows.loaded_model import LoadedModel, other_differences
 
 if TYPE_CHECKING:
-    from vitfit.models.model import Model
+    pass
 
 
 @dataclass(frozen=True)
@@ -24,12 +22,9 @@ class Assessment:
     """A candidate on test data, beside its baseline if it has one."""
 
     test_set: EvaluationSet
-    candidate: ModelResult
-    baseline: ModelResult | None = None
+    candidate: ScoredModel
+    baseline: ScoredModel | None = None
     comparison: Comparison | None = None
-
-    def warnings(self) -> tuple[str, ...]:
-        return (*self.candidate.warnings(), *(self.baseline.warnings() if self.baseline else ()))
 
     def evidence(self, verdict: Verdict | None = None) -> Evidence:
         new, old = self.candidate, self.baseline
@@ -40,7 +35,7 @@ class Assessment:
             comparison=self.comparison,
             differences=other_differences(new.loaded, old.loaded) if old else (),
             verdict=verdict,
-            warnings=self.warnings(),
+            warnings=(*new.warnings(), *(old.warnings() if old else ())),
         )
 
     def illustrated(self, verdict: Verdict | None = None) -> Evidence:
@@ -63,16 +58,12 @@ class Assessment:
             ),
         )
 
-    def alternative(self, trial: ModelResult) -> Measured:
-        difference = self.test_set.compare(trial, self.candidate).difference
-        return trial.measured().changed(against_candidate=difference)
+    def alternative(self, other: ScoredModel) -> Measured:
+        """Another model on the same data, set against the candidate."""
+        difference = self.test_set.compare(other, self.candidate).difference
+        return other.measured().changed(against_candidate=difference)
 
-    def measure(
-        self, name: str, model: "str | Path | Bundle | Model", *, timing_seconds: float = 5
-    ) -> Measured:
-        """Score and time one more model on the same data, for a report's alternatives."""
-        loaded = load_for_evaluation(model, self.candidate.loaded.device, name=name)
-        trial = self.test_set.trial(loaded)
-        paths = self.test_set.dataset.paths
-        (timing,) = time_pipelines([loaded.pipeline], paths, seconds=timing_seconds)
-        return self.alternative(trial).changed(timing=timing)
+    def timed_alternative(self, loaded: LoadedModel, seconds: float) -> Measured:
+        scored = self.test_set.score(loaded)
+        (timing,) = time_pipelines([loaded.pipeline], self.test_set.dataset.paths, seconds=seconds)
+        return self.alternative(replace(scored, timing=timing))
