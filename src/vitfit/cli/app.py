@@ -6,6 +6,7 @@ import sys
 import traceback
 from contextlib import suppress
 from importlib import import_module
+from importlib.util import find_spec
 from typing import Annotated, Any, NoReturn
 
 import typer
@@ -21,18 +22,47 @@ BAD_INPUT, FAILED, PIPE_CLOSED = 2, 3, 141
 _SYSTEM_FAULTS = (None, errno.EIO, errno.EMFILE, errno.ENFILE, errno.EAGAIN, errno.ESTALE)
 
 PANELS = {
-    "The whole job": ("fit", "demo"),
-    "Make a model": ("transfer", "train", "pretrain", "optimize", "export"),
-    "Check it": ("inspect", "eval", "bench", "audit", "gate", "release"),
-    "Use it": ("predict", "serve", "embed", "segment", "cost", "tokens"),
+    "The whole job": {
+        "fit": "Transfer, train, optimise, gate and report. Exits 1 unless the gate is passed.",
+        "demo": "Draw some receipts with defects, and run fit on them. Takes under five minutes.",
+    },
+    "Make a model": {
+        "transfer": (
+            "Move a model to another size, patch, channels or classes, and repair what that costs."
+            "\n\nFor a model that states its own normalisation, --mean and --std give it a new one."
+        ),
+        "train": "Teach a model your classes, in ten minutes unless told otherwise.",
+        "pretrain": "Adapt a model to unlabelled images, as a start for train.",
+        "optimize": (
+            "Build the fastest serving file that keeps the accuracy. Exits 1 if over budget."
+        ),
+        "export": "Write a model, its preprocessing and its labels for timm, transformers or ONNX.",
+    },
+    "Check it": {
+        "inspect": "Show a model's contract and history.",
+        "eval": "Score models by class and slice, and compare each with the first.",
+        "bench": "Time models from file to label, in turn, and measure their peak memory.",
+        "audit": "Tell whether new images have drifted from a reference, and which.",
+        "gate": "Judge whether a model is safe to ship. Exits 1 unless it passes.",
+        "release": "Promote a bundle to live, roll back, or list versions.",
+    },
+    "Use it": {
+        "predict": "Classify images: a line for each, with its label and confidence.",
+        "serve": "Answer uploaded images over HTTP, with a page to try it on.",
+        "embed": "Write class or patch vectors of images to a file.",
+        "segment": "Find each image's foreground, without labels. Try facebook/dinov2-small.",
+        "cost": "Count tokens, attention pairs, FLOPs and attention memory at each size.",
+        "tokens": "Count what images cost multimodal models, without decoding them.",
+    },
 }
+"""Each command's help, by panel. It is here so that listing the commands imports none."""
 
 
 class _LazyGroup(TyperGroup):
     """Imports a command's function only when the command is asked for, to keep start-up short.
 
-    The docstring of `vitfit.cli.NAME` is the command's help. Its `show` prints the result, or its
-    `SUBCOMMANDS` name a printer for each.
+    `vitfit.cli.NAME` has a printer named `show`, or `SUBCOMMANDS` with a printer for each. A
+    command with no such module has no result to print.
     """
 
     _listing = False
@@ -48,19 +78,17 @@ class _LazyGroup(TyperGroup):
         panel = next((title for title, names in PANELS.items() if cmd_name in names), None)
         if panel is None:
             return None
-        module = import_module(f"vitfit.cli.{cmd_name}")
+        help = PANELS[panel][cmd_name]
         if self._listing:
-            return TyperCommand(cmd_name, help=module.__doc__, rich_help_panel=panel)
-        public = getattr(vitfit, cmd_name)
-        holder = typer.Typer(
-            name=cmd_name, help=module.__doc__, add_completion=False, no_args_is_help=True
-        )
-        if hasattr(module, "SUBCOMMANDS"):
-            for name, show in module.SUBCOMMANDS.items():
+            return TyperCommand(cmd_name, help=help, rich_help_panel=panel)
+        public, place = getattr(vitfit, cmd_name), f"vitfit.cli.{cmd_name}"
+        printers = vars(import_module(place)) if find_spec(place) else {}
+        holder = typer.Typer(name=cmd_name, help=help, add_completion=False, no_args_is_help=True)
+        if "SUBCOMMANDS" in printers:
+            for name, show in printers["SUBCOMMANDS"].items():
                 holder.command(name, help=show.__doc__)(build(getattr(public, name), show))
         else:
-            entry = build(public, getattr(module, "show", None))
-            holder.command(cmd_name, cls=Command, help=module.__doc__)(entry)
+            holder.command(cmd_name, cls=Command, help=help)(build(public, printers.get("show")))
         return typer.main.get_command(holder)
 
     def invoke(self, ctx: Any) -> Any:

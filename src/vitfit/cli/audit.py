@@ -1,17 +1,14 @@
-"""Tell whether new images have drifted from a reference, and which."""
+"""What `vitfit audit` prints."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from vitfit.cli.output import print_line, print_table
-
-if TYPE_CHECKING:
-    from vitfit.evaluation.drift import Audit, Shift, Source
+from vitfit.evaluation.drift import Audit, Shift, Source
 
 _SOURCES_SHOWN = 12
 
 
-def show(result: "Audit", output: Path | None) -> None:
+def show(result: Audit, output: Path | None) -> None:
     verdict = "Drift" if result.drifted else "Too few to judge" if result.too_small else "No drift"
     print_line(
         f"{verdict}: {result.overall.images} new images against {result.reference_images} in the "
@@ -40,13 +37,13 @@ def show(result: "Audit", output: Path | None) -> None:
         print_line(f"Examples are drawn in {output}")
 
 
-def _shift_row(shift: "Shift") -> tuple[str, ...]:
+def _shift_row(shift: Shift) -> tuple[str, ...]:
     means = ("" if mean is None else f"{mean:z.2f}" for mean in (shift.reference, shift.new))
     evidence = f"{shift.effect:+z.1f}", f"{shift.p_value:.3f}"
     return shift.name, *means, *evidence, "drifted" * shift.drifted
 
 
-def _source_row(source: "Source") -> tuple[object, ...]:
+def _source_row(source: Source) -> tuple[object, ...]:
     return (
         f"{source.column} {source.value}",
         source.images,

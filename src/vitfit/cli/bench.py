@@ -1,17 +1,12 @@
-"""Time models from file to label, in turn, and measure their peak memory."""
-
-from typing import TYPE_CHECKING
+"""What `vitfit bench` prints."""
 
 from vitfit.cli.output import print_line, print_table
+from vitfit.commands.bench import BenchResult
+from vitfit.evaluation.latency import RUNS_FOR
+from vitfit.report.tables import timing_rows
 
-if TYPE_CHECKING:
-    from vitfit.commands.bench import BenchResult
 
-
-def show(result: "BenchResult") -> None:
-    from vitfit.evaluation.latency import RUNS_FOR
-    from vitfit.report.tables import timing_rows
-
+def show(result: BenchResult) -> None:
     for size in dict.fromkeys(timing.batch for timing in result.timings):
         timings = [timing for timing in result.timings if timing.batch == size]
         sizes = ("size", *(timing.size.spelled() for timing in timings))

@@ -1,14 +1,10 @@
-"""Count tokens, attention pairs, FLOPs and attention memory at each size."""
-
-from typing import TYPE_CHECKING
+"""What `vitfit cost` prints."""
 
 from vitfit.cli.output import print_line, print_table
-
-if TYPE_CHECKING:
-    from vitfit.commands.cost import Cost
+from vitfit.commands.cost import Cost
 
 
-def show(costs: "list[Cost]", model: str | None) -> None:
+def show(costs: list[Cost], model: str | None) -> None:
     first = costs[0]
     columns = [
         ("pixels", "pixels", 1, ",.0f"),
@@ -19,7 +15,7 @@ def show(costs: "list[Cost]", model: str | None) -> None:
         *([("latency ms", "latency_ms", 1, ",.1f")] if first.engine else []),
     ]
 
-    def cell(each: "Cost", field: str, unit: float, form: str) -> str:
+    def cell(each: Cost, field: str, unit: float, form: str) -> str:
         ratio = each.ratios[field]
         against = "" if each is first else f" ({ratio:,.{2 if ratio < 100 else 1}f}x)"
         return f"{getattr(each, field) / unit:{form}}{against}"

@@ -1,16 +1,12 @@
-"""Write class or patch vectors of images to a file."""
-
-from typing import TYPE_CHECKING
+"""What `vitfit embed` prints."""
 
 from typer import Exit
 
 from vitfit.cli.output import print_error, print_json, print_line
-
-if TYPE_CHECKING:
-    from vitfit.commands.embed import Embedding
+from vitfit.commands.embed import Embedding
 
 
-def show(result: "Embedding | None", json: bool) -> None:
+def show(result: Embedding | None, json: bool) -> None:
     if result is None:
         return
     if json:

@@ -1,17 +1,15 @@
-"""Score models by class and slice, and compare each with the first."""
+"""What `vitfit eval` prints."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from vitfit.cli.output import print_line, print_table
-
-if TYPE_CHECKING:
-    from vitfit.commands.eval import EvalResult, Evaluated
+from vitfit.commands.eval import EvalResult, Evaluated
+from vitfit.report.tables import weakest
 
 _MOST_CLASSES = 20
 
 
-def show(result: "EvalResult", report: Path | None) -> None:
+def show(result: EvalResult, report: Path | None) -> None:
     for model in result.models:
         _print_model(model, first=result.models[0].model)
     print_line("Figures are in points, with 95% intervals that respect groups.")
@@ -21,9 +19,7 @@ def show(result: "EvalResult", report: Path | None) -> None:
         print_line(f"Report: {report / 'report.html'}")
 
 
-def _print_model(model: "Evaluated", first: str) -> None:
-    from vitfit.report.tables import weakest
-
+def _print_model(model: Evaluated, first: str) -> None:
     comparison = model.against_first
     scores = {"balanced accuracy": model.balanced_accuracy, "plain accuracy": model.accuracy}
     scores |= {part.name: part.score for part in weakest(model.classes, _MOST_CLASSES)}

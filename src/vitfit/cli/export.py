@@ -1,15 +1,12 @@
-"""Write a model, its preprocessing and its labels for timm, transformers or ONNX."""
+"""What `vitfit export` prints."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from vitfit.cli.output import print_line
-
-if TYPE_CHECKING:
-    from vitfit.commands.export import Export
+from vitfit.commands.export import Export
 
 
-def show(result: "Export", output: Path, to: str) -> None:
+def show(result: Export, output: Path, to: str) -> None:
     print_line(f"Wrote {output} for images {result.contract.size.spelled()}.")
     auto_class = "AutoModelForImageClassification" if result.contract.labels else "AutoModel"
     usage = {

@@ -1,20 +1,18 @@
-"""Transfer, train, optimise, gate and report. Exits 1 unless the gate is passed."""
+"""What `vitfit fit` prints."""
 
 import shlex
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from typer import Exit
 
 from vitfit.cli.output import print_json, print_line
 from vitfit.cli.verdict import print_evidence
-
-if TYPE_CHECKING:
-    from vitfit.commands.fit import FitResult
+from vitfit.commands.fit import FitResult
+from vitfit.release.registry import live_release
 
 
 def show(
-    result: "FitResult",
+    result: FitResult,
     data: Path,
     test: Path | None,
     against: str | None,
@@ -28,10 +26,8 @@ def show(
     raise Exit(0 if result.passed else 1)
 
 
-def print_fit(result: "FitResult", registry: Path, against: str | None, test: list[str]) -> None:
+def print_fit(result: FitResult, registry: Path, against: str | None, test: list[str]) -> None:
     """The last screen: the numbers, the verdict, and what to do next."""
-    from vitfit.release.registry import live_release
-
     report = result.report
     assert report.evidence is not None, "fit always scores its model"
     print_line()

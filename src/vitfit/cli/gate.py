@@ -1,19 +1,17 @@
-"""Judge whether a model is safe to ship. Exits 1 unless it passes."""
+"""What `vitfit gate` prints."""
 
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 from typer import Exit
 
 from vitfit.cli.output import print_json, print_line
 from vitfit.cli.verdict import print_evidence, print_verdict
 from vitfit.options import Option
-
-if TYPE_CHECKING:
-    from vitfit.workflows.gate import GateResult
+from vitfit.workflows.gate import GateResult
 
 
 def show(
-    result: "GateResult",
+    result: GateResult,
     json: bool,
     markdown: Annotated[bool, Option("Print a summary for a pull request.")] = False,
 ) -> None:

@@ -1,20 +1,18 @@
-"""Show a model's contract and history."""
+"""What `vitfit inspect` prints."""
 
 from collections import Counter
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
+from vitfit.bundle import Manifest, Step
 from vitfit.cli.output import print_json, print_line, print_table
+from vitfit.commands.inspect import Inspection
 from vitfit.options import Option
-
-if TYPE_CHECKING:
-    from vitfit.bundle import Manifest, Step
-    from vitfit.commands.inspect import Inspection
 
 _LABELS_SHOWN = 8
 
 
 def show(
-    result: "Inspection",
+    result: Inspection,
     json: bool,
     tensors: Annotated[bool, Option("List every tensor's fate.")] = False,
 ) -> None:
@@ -41,7 +39,7 @@ def show(
         )
 
 
-def contract_rows(manifest: "Manifest") -> list[tuple[str, object]]:
+def contract_rows(manifest: Manifest) -> list[tuple[str, object]]:
     contract, prefix = manifest.contract, manifest.contract.prefix
     rows: list[tuple[str, object]] = [("size", contract.size.spelled())]
     if contract.patch and contract.grid:
@@ -76,7 +74,7 @@ def contract_rows(manifest: "Manifest") -> list[tuple[str, object]]:
     return rows + [(f"threshold of {name}", f"{x:.3g}") for name, x in contract.thresholds.items()]
 
 
-def _step_row(step: "Step") -> tuple[str, str, str]:
+def _step_row(step: Step) -> tuple[str, str, str]:
     changes = [f"{step.source} at {step.revision[:10]}" if step.revision else step.source]
     for name, old, new in (
         ("grid", step.old_grid, step.new_grid),

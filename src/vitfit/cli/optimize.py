@@ -1,17 +1,14 @@
-"""Build the fastest serving file that keeps the accuracy. Exits 1 if over budget."""
+"""What `vitfit optimize` prints."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from typer import Exit
 
 from vitfit.cli.output import print_json, print_line, print_table
-
-if TYPE_CHECKING:
-    from vitfit.commands.optimize import OptimizeResult
+from vitfit.commands.optimize import OptimizeResult
 
 
-def show(result: "OptimizeResult", output: Path, json: bool) -> None:
+def show(result: OptimizeResult, output: Path, json: bool) -> None:
     if json:
         print_json(result)
     else:

@@ -1,17 +1,11 @@
-"""Classify images: a line for each, with its label and confidence."""
-
-from typing import TYPE_CHECKING
+"""What `vitfit predict` prints."""
 
 from vitfit.cli.output import print_json, print_line, printable
 from vitfit.errors import InputError
-
-if TYPE_CHECKING:
-    from vitfit.workflows.predictor import Prediction, Unreadable
+from vitfit.workflows.predictor import Prediction, Unreadable
 
 
-def show(results: "list[Prediction | Unreadable]", json: bool) -> None:
-    from vitfit.workflows.predictor import Prediction, Unreadable
-
+def show(results: list[Prediction | Unreadable], json: bool) -> None:
     if json:
         print_json([result.as_json() for result in results])
     else:

@@ -1,16 +1,13 @@
-"""Adapt a model to unlabelled images, as a start for train."""
+"""What `vitfit pretrain` prints."""
 
 import shlex
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from vitfit.cli.output import leads_the_run, print_json, print_line
-
-if TYPE_CHECKING:
-    from vitfit.commands.pretrain import PretrainResult
+from vitfit.commands.pretrain import PretrainResult
 
 
-def show(result: "PretrainResult", output: Path, json: bool) -> None:
+def show(result: PretrainResult, output: Path, json: bool) -> None:
     if not leads_the_run():
         return
     if json:

@@ -1,33 +1,28 @@
-"""Promote a bundle to live, roll back, or list versions."""
+"""What `vitfit release` prints."""
 
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from typer import Exit
 
 from vitfit.cli.output import print_json, print_line, print_table, printable
-
-if TYPE_CHECKING:
-    from vitfit.release.registry import Release
+from vitfit.release.registry import Release, registry_damage
 
 _GROUNDS = {"first": "first release", "verdict": "passed the gate", "forced": "forced"}
 
 
-def _promoted(live: "Release") -> None:
+def _promoted(live: Release) -> None:
     """Copy a bundle into the registry and make it live."""
     print_line(f"Version {live.version} is live ({_grounds(live)}): {live.path}")
 
 
-def _rolled_back(live: "Release") -> None:
+def _rolled_back(live: Release) -> None:
     """Make an earlier version live again."""
     _promoted(live)
 
 
-def _listed(versions: "list[Release]", registry: Path, json: bool) -> None:
+def _listed(versions: list[Release], registry: Path, json: bool) -> None:
     """Show every version, oldest first, and when each went live."""
-    from vitfit.release.registry import registry_damage
-
     faults = registry_damage(registry)
     damage = {each.version: each.damage() if faults else None for each in versions}
     if json:
@@ -61,7 +56,7 @@ def _listed(versions: "list[Release]", registry: Path, json: bool) -> None:
         raise Exit(3)
 
 
-def _grounds(version: "Release") -> str:
+def _grounds(version: Release) -> str:
     return _GROUNDS[version.grounds] + (f": {version.reason}" if version.reason else "")
 
 

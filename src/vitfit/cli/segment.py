@@ -1,18 +1,12 @@
-"""Find each image's foreground, without labels. Try facebook/dinov2-small."""
-
-from typing import TYPE_CHECKING
+"""What `vitfit segment` prints."""
 
 from typer import Exit
 
 from vitfit.cli.output import print_error, print_json, print_line
-
-if TYPE_CHECKING:
-    from vitfit.commands.segment import Segmented, Unread
+from vitfit.commands.segment import Segmented, Unread
 
 
-def show(results: "list[Segmented | Unread]", json: bool) -> None:
-    from vitfit.commands.segment import Unread
-
+def show(results: list[Segmented | Unread], json: bool) -> None:
     if json:
         print_json(results)
     for result in results:

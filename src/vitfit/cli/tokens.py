@@ -1,8 +1,7 @@
-"""Count what images cost multimodal models, without decoding them."""
+"""What `vitfit tokens` prints."""
 
 from collections import defaultdict
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from typer import Exit
 
@@ -12,22 +11,18 @@ from vitfit.cli.output import (
     print_line,
     print_table,
 )
-
-if TYPE_CHECKING:
-    from vitfit.costing.bill import Charge, Uncounted
+from vitfit.costing.bill import Charge, Uncounted
 
 _MAX_ROWS = 100
 
 
 def show(
-    lines: "list[Charge | Uncounted]",
+    lines: list[Charge | Uncounted],
     for_: list[str] | None,
     budget: int | None,
     output: Path | None,
     json: bool,
 ) -> None:
-    from vitfit.costing.bill import Charge, Uncounted
-
     charges = [line for line in lines if isinstance(line, Charge)]
     failures = [line for line in lines if isinstance(line, Uncounted)]
     if json:
@@ -46,7 +41,7 @@ def show(
         raise Exit(2)
 
 
-def _print_images(charges: "list[Charge]", *, fitted: bool) -> None:
+def _print_images(charges: list[Charge], *, fitted: bool) -> None:
     if not charges:
         return
     shown = charges
@@ -71,7 +66,7 @@ def _print_images(charges: "list[Charge]", *, fitted: bool) -> None:
         print_line(first.note)
 
 
-def _print_models(charges: "list[Charge]", *, fitted: bool) -> None:
+def _print_models(charges: list[Charge], *, fitted: bool) -> None:
     by_model = defaultdict(list)
     for line in charges:
         by_model[line.model, line.detail].append(line)
@@ -86,7 +81,7 @@ def _print_models(charges: "list[Charge]", *, fitted: bool) -> None:
         _print_rows(rows)
 
 
-def _amounts(charges: "list[Charge]") -> dict[str, object]:
+def _amounts(charges: list[Charge]) -> dict[str, object]:
     amounts: dict[str, object] = {
         "image tokens": f"{sum(line.image_tokens for line in charges):,}",
         "with markers": f"{sum(line.total_tokens for line in charges):,}",

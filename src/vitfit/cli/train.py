@@ -1,8 +1,7 @@
-"""Teach a model your classes, in ten minutes unless told otherwise."""
+"""What `vitfit train` prints."""
 
 import shlex
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from vitfit.cli.output import (
     leads_the_run,
@@ -10,12 +9,10 @@ from vitfit.cli.output import (
     print_line,
     print_table,
 )
-
-if TYPE_CHECKING:
-    from vitfit.commands.train import TrainResult
+from vitfit.commands.train import TrainResult
 
 
-def show(result: "TrainResult", data: Path, output: Path, json: bool) -> None:
+def show(result: TrainResult, data: Path, output: Path, json: bool) -> None:
     if not leads_the_run():
         return
     if json:

@@ -1,20 +1,17 @@
-"""Move a model to another size, patch, channels or classes, and repair what that costs.
-
-For a model that states its own normalisation, --mean and --std give it a new one.
-"""
+"""What `vitfit transfer` prints."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from vitfit.cli.output import print_json, print_line, print_table
+from vitfit.commands.transfer import Transfer
+from vitfit.contract import Contract
 
 if TYPE_CHECKING:
     from vitfit.adaptation.repair import Findings
-    from vitfit.commands.transfer import Transfer
-    from vitfit.contract import Contract
 
 
-def show(result: "Transfer", output: Path, json: bool) -> None:
+def show(result: Transfer, output: Path, json: bool) -> None:
     if json:
         extras = {"findings": result.findings, "notes": result.notes}
         print_json({"path": output, **dict(result.bundle.contract), **extras})
@@ -29,8 +26,8 @@ def show(result: "Transfer", output: Path, json: bool) -> None:
     print_line(f"Wrote {output}")
 
 
-def _print_changes(result: "Transfer") -> None:
-    def rows(contract: "Contract") -> dict[str, object]:
+def _print_changes(result: Transfer) -> None:
+    def rows(contract: Contract) -> dict[str, object]:
         grid = contract.grid
         return {
             "size": contract.size.spelled(),

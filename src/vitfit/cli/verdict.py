@@ -1,19 +1,14 @@
 """A verdict, and the few numbers behind it, on the terminal."""
 
-from typing import TYPE_CHECKING
-
 from vitfit.cli.output import print_line, print_table
+from vitfit.release.verdicts import Verdict
+from vitfit.report.findings import findings
+from vitfit.report.records import Evidence
+from vitfit.report.tables import headline_rows, model_columns
 
-if TYPE_CHECKING:
-    from vitfit.release.verdicts import Verdict
-    from vitfit.report.records import Evidence
 
-
-def print_evidence(evidence: "Evidence") -> None:
+def print_evidence(evidence: Evidence) -> None:
     """Old against new, what that amounts to, then the verdict: last, so that it stays in view."""
-    from vitfit.report.findings import findings
-    from vitfit.report.tables import headline_rows, model_columns
-
     print_table(("", *model_columns(evidence)), headline_rows(evidence))
     print_line()
     for sentence in findings(evidence):
@@ -25,7 +20,7 @@ def print_evidence(evidence: "Evidence") -> None:
         print_verdict(evidence.verdict)
 
 
-def print_verdict(verdict: "Verdict") -> None:
+def print_verdict(verdict: Verdict) -> None:
     print_table(
         ("rule", "outcome", "figure", "interval", "threshold"),
         [(rule.name, rule.outcome, *rule.cells()) for rule in verdict.rules],

@@ -4,18 +4,15 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal, Unpack
+from typing import Annotated, Literal, Unpack
 
 from vitfit import bundle, options, staging
 from vitfit.contract import Contract
 from vitfit.errors import InputError
 from vitfit.options import Option
-from vitfit.progress import log, task
+from vitfit.progress import task
 from vitfit.workflows.described import BareWeights, load_described
 from vitfit.workflows.opening import as_bundle
-
-if TYPE_CHECKING:
-    from vitfit.models.model import Model
 
 Library = Literal["timm", "transformers", "onnx"]
 CONTRACT_FILE = "vitfit-contract.json"
@@ -63,9 +60,9 @@ def export(
     source = as_bundle(model)
     loaded = load_described(source or model, described)
     served = source.read(bundle.GRAPH) if source and source.graph else None
-    _note_what_stays_behind(loaded, optimised=bool(served) and to != "onnx")
-    from vitfit.workflows.export import write_for_library, write_graph
+    from vitfit.workflows.export import note_what_stays_behind, write_for_library, write_graph
 
+    note_what_stays_behind(loaded, optimised=bool(served) and to != "onnx")
     contract, outputs = loaded.contract, tuple[str, ...]()
     with task("Exporting"), staging.staged(output, overwrite=overwrite, marker=marker) as path:
         if to == "onnx":
@@ -75,14 +72,3 @@ def export(
         if marker:
             (path / marker).write_text(contract.model_dump_json(indent=1), encoding="utf-8")
     return Export(output, to, contract, outputs)
-
-
-def _note_what_stays_behind(model: "Model", *, optimised: bool) -> None:
-    if model.head != "none" and not model.head_trained:
-        log.warning("the head was never trained, so the export cannot predict until it is")
-    if model.contract.thresholds:
-        log.warning(
-            "the export gives logits; apply the contract's thresholds to get vitfit's labels"
-        )
-    if optimised:
-        log.info("Exporting the float weights; only --to onnx keeps int8 and token reduction")

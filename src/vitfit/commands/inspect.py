@@ -22,7 +22,7 @@ class Inspection:
     digest: str | None = None
     """None, unless the model is a bundle."""
     before: ReferenceOutput | None = None
-    """The fixed image before the last resize."""
+    """The reference output before the last resize."""
     after: ReferenceOutput | None = None
     replays: tuple[Replay, ...] = ()
 
@@ -46,7 +46,7 @@ def inspect(
     ] = False,
     **described: Unpack[BareWeights],
 ) -> Inspection:
-    """Describe a model. `verify` also replays a bundle's fixed image, and raises if it differs."""
+    """Describe a model. `verify` also raises if a bundle's reference output has changed."""
     if is_bundle(model) and not any(described.values()):
         bundle = open_bundle(model)
         before, after = (

@@ -1,6 +1,5 @@
 """`optimize`: build the fastest serving file that keeps a model's accuracy."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated
@@ -23,10 +22,9 @@ from vitfit.release.policy import Policy, read_policy
 from vitfit.release.verdicts import remembered_policy
 from vitfit.report.records import Candidate, Optimisation, Report
 from vitfit.training.recipe import DEFAULT_TIME
-from vitfit.workflows.checks import check_model
 from vitfit.workflows.inherited import with_policy
 from vitfit.workflows.loaded_model import histories_of
-from vitfit.workflows.opening import as_bundle
+from vitfit.workflows.opening import as_bundle, resolved
 
 _FEWEST_IMAGES = 8
 _FEWEST_PASSES = 50
@@ -68,8 +66,8 @@ def optimize(
 ) -> OptimizeResult:
     """Write `model` with the fastest graph that loses at most `max_drop` points (default 1).
 
-    With `max_latency`, the most accurate graph within that budget. `device` is where recovery
-    trains; the graph is scored and timed on the CPU, which serves it.
+    With `max_latency`, the most accurate graph within that budget. `device` is where
+    self-distillation trains; the graph is scored and timed on the CPU, which serves it.
     """
     deadline = Deadline.after(time)
     wanted = tuple(listed(slice))
@@ -77,9 +75,9 @@ def optimize(
     check_drop(max_drop)
     if (images is None) == (data is None):
         raise InputError("give either --images (no labels needed) or --data, to judge by")
-    check_model(model)
+    start = resolved(model)
     bundle.check_destination(output, overwrite=overwrite, inputs=(model, data))
-    origin = as_bundle(model)
+    origin = as_bundle(start)
     policy = given.over(remembered_policy(origin) if origin else Policy())
     budget_ms, attachments = policy.max_latency_ms, {}
     learn_from: Dataset | list[Path]
@@ -123,7 +121,7 @@ def optimize(
     from vitfit.workflows.optimize import optimised
 
     torch_device(device)
-    source = load_model(origin or model)
+    source = load_model(start)
     if source.head != "none" or data is not None:
         bundle.check_can_predict(str(model), source.head, source.head_trained)
     check_exportable(source.module)
@@ -144,9 +142,7 @@ def optimize(
     return OptimizeResult(Path(output), not chosen.rejected, chosen, speedup, result.optimisation)
 
 
-def _split_unlabelled(
-    images: str | Path | Iterable[str | Path], seed: int
-) -> tuple[list[Path], list[Path], Fingerprints]:
+def _split_unlabelled(images: Paths, seed: int) -> tuple[list[Path], list[Path], Fingerprints]:
     """Two thirds to learn from, a third to judge on, and the fingerprints of all."""
     paths = find_images(images)
     if len(paths) < _FEWEST_IMAGES:

@@ -14,12 +14,7 @@ from vitfit.options import Option
 from vitfit.release.policy import read_policy
 from vitfit.report.records import Report
 from vitfit.training.recipe import DEFAULT_TIME, Recipe
-from vitfit.workflows.inherited import (
-    RecipeOptions,
-    inherited_policy,
-    under_policy,
-    with_policy,
-)
+from vitfit.workflows.inherited import RecipeOptions, inherited_policy, under_policy, with_policy
 from vitfit.workflows.loaded_model import histories_of
 from vitfit.workflows.opening import as_bundle, resolved
 
@@ -72,7 +67,7 @@ def train(
     if teacher and recipe.unfreeze == "none":
         raise InputError("a teacher teaches only unfrozen blocks: leave out --unfreeze none")
     wanted = size if size in (None, "auto") else parse_size(size)
-    start, teaching = resolved(model, wanted), resolved(teacher) if teacher else None
+    start, teacher_source = resolved(model, wanted), resolved(teacher) if teacher else None
     bundle.check_destination(output, overwrite=overwrite, inputs=(model, data, teacher))
     origin = as_bundle(start)
     splits = prepare_splits(
@@ -81,7 +76,7 @@ def train(
         no_group=no_group,
         seed=seed,
         hold_out_test=False,
-        histories=histories_of(origin, teaching),
+        histories=histories_of(origin, teacher_source),
     )
     policy = given.over(inherited_policy(origin, splits))
     recipe = under_policy(recipe, policy, origin, splits)
@@ -93,7 +88,7 @@ def train(
     from vitfit.training.run_state import model_digest
     from vitfit.workflows.experiment import open_experiment
 
-    source, guide = load_model(start), load_model(teaching) if teaching else None
+    source, guide = load_model(start), load_model(teacher_source) if teacher_source else None
     with open_experiment(
         Path(output),
         splits,
@@ -105,9 +100,8 @@ def train(
     ) as experiment:
         deadline = deadline.sooner(_WRITING_SECONDS)
         sizes = experiment.sizes_for(source, wanted, crop)
-        least = experiment.least_seconds(experiment.seconds_each(source, sizes[-1])) * (
-            2 if guide else 1
-        )
+        each = experiment.seconds_each(source, sizes[-1])
+        least = experiment.least_seconds(each) * (2 if guide else 1)
         experiment.run_state.distributed.lead(lambda: deadline.require(least, "train this model"))
         chosen, trials = experiment.choose_size(source, sizes, crop, deadline.share(0.25))
         student = experiment.framed(source, chosen, crop)

@@ -13,6 +13,7 @@ from vitfit.errors import InputError
 from vitfit.models.model import Model
 from vitfit.models.timm_export import write_timm
 from vitfit.models.transformers_export import write_transformers
+from vitfit.progress import log
 from vitfit.runtime import ONNX
 from vitfit.runtimes.onnx.build import export_graph
 from vitfit.runtimes.onnx.session import OnnxSession
@@ -69,3 +70,14 @@ def _with_contract(graph: bytes, contract: Contract) -> bytes:
     room = onnx.ModelProto(doc_string=stamps.BLANK.decode())
     content: bytes = proto.SerializeToString() + room.SerializeToString()
     return content
+
+
+def note_what_stays_behind(model: Model, *, optimised: bool) -> None:
+    if model.head != "none" and not model.head_trained:
+        log.warning("the head was never trained, so the export cannot predict until it is")
+    if model.contract.thresholds:
+        log.warning(
+            "the export gives logits; apply the contract's thresholds to get vitfit's labels"
+        )
+    if optimised:
+        log.info("Exporting the float weights; only --to onnx keeps int8 and token reduction")

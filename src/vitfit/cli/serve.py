@@ -1,1 +1,0 @@
-"""Answer uploaded images over HTTP, with a page to try it on."""
