@@ -6,7 +6,8 @@ from functools import cached_property
 from importlib import import_module
 from typing import TYPE_CHECKING, Any, Protocol, cast
 
-from numpy.typing import NDArray
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
 
 from vitfit.contract import Contract
 from vitfit.errors import InputError
@@ -22,6 +23,11 @@ Targets = NDArray[Any]
 """A row for each image, in the task's own form. Images with equal rows are sampled as one class."""
 
 UNFAMILIAR = "unfamiliar"
+
+
+def strata(targets: ArrayLike) -> NDArray[np.intp]:
+    """A number for each image, which the images with equal rows of targets share."""
+    return np.unique(np.asarray(targets), axis=0, return_inverse=True)[1].ravel()
 
 
 @dataclass(frozen=True)
@@ -51,7 +57,7 @@ class Calibration:
 
     @property
     def merit(self) -> float:
-        """What models are ranked by: accuracy, with ties going to the lower loss."""
+        """The score that ranks models: accuracy, with ties going to the lower loss."""
         return self.accuracy - 1e-3 * self.loss
 
     def applied(self, logits: Floats) -> Floats:
@@ -94,7 +100,7 @@ class Calibrating(Protocol):
     def calibrate(self, logits: Floats, targets: Targets, trained_on: Targets) -> Calibration: ...
 
     def match(self, logits: Floats, reference: Floats, targets: Targets) -> Calibration:
-        """What brings `logits` nearest to those of a calibrated model."""
+        """The calibration that brings `logits` nearest to those of a calibrated model."""
 
     def priors(self, targets: Targets, classes: int) -> tuple[float, ...]: ...
 
@@ -102,11 +108,20 @@ class Calibrating(Protocol):
         self, contract: Contract, logits: Floats, targets: Targets, min_recall: Mapping[str, float]
     ) -> Contract: ...
 
+    def with_thresholds_of(self, new: Contract, old: Contract, labels: Iterable[str]) -> Contract:
+        """`new`, with thresholds for `labels` that accept the same logits as those of `old`."""
+
 
 class Learning(Protocol):
     """The losses. Beliefs are images x classes probabilities: labels, blends or a teacher's."""
 
+    EXCLUSIVE: bool
+    """Whether a target is the index of one class. Vetting an augmentation needs that."""
+
     def beliefs(self, logits: "Tensor") -> "Tensor": ...
+
+    def hard_beliefs(self, logits: "Tensor") -> "Tensor":
+        """The likeliest answer, as beliefs of 0 and 1."""
 
     def certain(self, targets: "Tensor", classes: int) -> "Tensor":
         """Targets as beliefs."""

@@ -14,7 +14,7 @@ from tests.marks import draw_marks
 from tests.pictures import scene
 from vitfit.compression import candidates, search
 from vitfit.runtimes.pytorch import session as torch_backend
-from vitfit.training import finetune
+from vitfit.training.budget import Budget
 
 
 @pytest.fixture(autouse=True)
@@ -135,7 +135,7 @@ def test_confidence_counts_how_rare_a_defect_is(pretrained, tmp_path):
 
 
 def test_a_short_time_leaves_no_validation_image_out(pretrained, tmp_path, monkeypatch):
-    monkeypatch.setattr(finetune._FineTuning, "_affordable", lambda *_, **__: 16)
+    monkeypatch.setattr(Budget, "images", lambda *_, **__: 16)
     data = draw_marks(tmp_path, objects=60, size=(32, 48))
     vitfit.train(pretrained, data, "out", group="sheet", steps=1, min_recall={"hole": 0.8})
     assert vitfit.load("out").history[-1].details["validation_images"] == 36
@@ -148,8 +148,8 @@ def test_five_defects_are_cross_validated(cli, pretrained, tmp_path):
 
 
 def test_steps_that_the_time_cut_short_are_said(cli, pretrained, marks, monkeypatch):
-    real = finetune._FineTuning._limits
-    monkeypatch.setattr(finetune._FineTuning, "_limits", lambda *args: (real(*args)[0], 1e-6))
+    real = Budget.limits
+    monkeypatch.setattr(Budget, "limits", lambda *args: (real(*args)[0], 1e-6))
     done = cli(
         "train", pretrained, marks, "-o", "out", "--group", "sheet", "--steps", 150, "--time", "9m"
     )

@@ -11,7 +11,8 @@ from hypothesis import strategies as st
 from tests.pictures import contract as plain_contract
 from vitfit.data.dataset import Dataset
 from vitfit.evaluation.accuracy import evaluate
-from vitfit.task import TASKS, task_name_for, task_of
+from vitfit.task import TASKS, strata, task_name_for, task_of
+from vitfit.training.examples import balanced_sample
 
 LABELS = {"classify": ("clean", "hole", "stain")}
 COUNT = 1800
@@ -99,6 +100,29 @@ def test_a_threshold_delivers_its_recall_on_new_images(case):
         for each in (case.contract, wary)
     )
     assert before["hole"] < 80 < 88 < after["hole"]
+
+
+def test_a_threshold_carried_to_other_priors_gives_the_same_answers(case):
+    calibration, logits = case.task.calibration, case.logits(0.5)
+    old = calibration.with_thresholds(case.contract, logits, case.targets, {"hole": 90})
+    new = old.changed(priors=(0.45, 0.1, 0.45))
+    carried = calibration.with_thresholds_of(new, old, ["hole"])
+    before, stale, after = (case.task.decision.decide(logits, c) for c in (old, new, carried))
+    assert (before == after).all() and (before != stale).any()
+
+
+def test_hard_beliefs_are_the_decision(case):
+    learning, logits = case.task.learning, case.logits(0.5)
+    decided = torch.from_numpy(case.task.decision.decide(logits, case.contract))
+    hard = learning.hard_beliefs(torch.from_numpy(logits))
+    assert hard.equal(learning.certain(decided, logits.shape[1]))
+    assert not learning.EXCLUSIVE or hard.argmax(dim=1).equal(decided)
+
+
+def test_equal_rows_of_targets_are_sampled_as_one_class():
+    rows = np.array([[0, 1], [1, 1], [0, 1], [0, 0], [0, 1]])
+    assert strata(rows).tolist() == [1, 2, 1, 0, 1]
+    assert sorted(rows[balanced_sample(rows, 3)].tolist()) == [[0, 0], [0, 1], [1, 1]]
 
 
 def test_the_expected_loss_grows_with_the_change(case):

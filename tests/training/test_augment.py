@@ -7,7 +7,7 @@ from sklearn.metrics import roc_auc_score
 
 import vitfit
 from vitfit.training import heavy_augment, labels, loop, vetting
-from vitfit.training.augment import Augmentation, Transform
+from vitfit.training.augment import Augmentation, Transform, random_crop
 from vitfit.training.invariance import PASSES_EACH, kept_apart, separation, told_apart
 from vitfit.training.sampling import Sampler
 
@@ -27,9 +27,18 @@ def test_a_small_mark_survives_anywhere_in_the_frame(top, left, channels, seed):
 
 @given(SEEDS)
 def test_a_mixed_label_says_how_much_of_each_image_is_there(seed):
-    white, black = np.full((20, 30, 3), 255, np.uint8), np.zeros((20, 30, 3), np.uint8)
-    pixels, share = heavy_augment.mixed(white, black, np.random.default_rng(seed))
-    assert pixels.mean() / 255 == pytest.approx(share, abs=0.005)
+    pair = np.stack([np.full((20, 30, 4), shade, np.uint8) for shade in (255, 0)])
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(heavy_augment, "_ERASE_CHANCE", 0)
+        pixels, shares = heavy_augment.mixed(pair, torch.eye(2), np.random.default_rng(seed))
+    white = pixels.mean() / 255
+    assert shares.tolist() == pytest.approx([white, 1 - white], abs=0.005)
+
+
+@given(SEEDS)
+def test_a_random_crop_has_an_area_in_its_range(seed):
+    crop = random_crop(np.zeros((200, 300, 3), np.uint8), np.random.default_rng(seed), (0.1, 0.3))
+    assert 0.095 < crop.size / (200 * 300 * 3) < 0.305
 
 
 @given(SEEDS)
@@ -105,9 +114,10 @@ def test_vetting_keeps_to_its_share_and_survives_an_interruption(
         vitfit.train(pretrained, marks, tmp_path / name, group="sheet", steps=70, **options)
         return vitfit.load(tmp_path / name)
 
-    monkeypatch.setattr(labels.LabelObjective, "review", lambda self: 1000.0 - self.frozen_blocks)
     monkeypatch.setattr(vetting, "vet", counted)
-    whole = train("whole").tensors()
+    model = train("whole")
+    whole = model.tensors()
+    assert model.history[-1].details["stages"][-1]["kept"]
     assert len(rounds) > 1 and sum(rounds) < 0.5 * 70 * 8
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(loop, "CHECKPOINT_SECONDS", 0)

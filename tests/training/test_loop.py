@@ -1,5 +1,8 @@
 import math
+import threading
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -7,6 +10,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
+from vitfit.errors import InputError
 from vitfit.training import loop
 from vitfit.training.cache import Cache
 from vitfit.training.loop import Objective, Plan, run_loop
@@ -60,7 +64,7 @@ def test_the_best_reviewed_state_is_kept():
 
 
 @pytest.mark.parametrize(("scores", "kept"), [([1, 1], 1), ([2, 1], 0)])
-def test_the_running_mean_is_kept_unless_it_scores_lower(scores, kept):
+def test_the_ema_is_kept_unless_it_scores_lower(scores, kept):
     line = Line(scores=scores)
     run(line, reviews=(1.0,), averaged=True, steps=20)
     last, mean = line.reviewed
@@ -92,6 +96,54 @@ def test_an_interrupted_run_resumes_to_the_same_bits(tmp_path, monkeypatch):
         run(Line(interrupt), tmp_path / "state.pt", steps=12)
     assert run(resumed, tmp_path / "state.pt", steps=12).steps == 12
     assert resumed.calls == 5 and resumed.slope.item() == whole.slope.item()
+
+
+class Prepared(Line):
+    """Its batches carry the version of a setting that changes before every fifth step."""
+
+    def __init__(self):
+        super().__init__()
+        self.version, self.threads, self.seen = 0, set(), []
+
+    def before_step(self, plan, run):
+        self.version = run.steps // 5
+        return run.steps % 5 == 0
+
+    def prepare(self, batch):
+        self.threads.add(threading.current_thread())
+        return replace(batch, tensors=(torch.tensor(self.version),))
+
+    def forward(self, batch):
+        self.seen.append((batch.tensors[0].item(), batch.fraction))
+        return super().forward(batch)
+
+
+@pytest.mark.parametrize("threads", [None, 4])
+def test_a_prepared_batch_is_never_stale_and_a_cpu_starts_no_thread(monkeypatch, threads):
+    if threads:
+        monkeypatch.setitem(loop._THREADS, "cpu", threads)
+    line = Prepared()
+    run_loop(line, Plan(examples=10, batch_size=4, steps=20), description="test", device="cpu")
+    assert line.seen == [(step // 5, step / 20) for step in range(20)]
+    others = line.threads - {threading.current_thread()}
+    assert bool(others) == bool(threads) and not any(each.is_alive() for each in others)
+
+
+def test_an_image_that_cannot_be_read_ahead_stops_the_run(monkeypatch):
+    def refuse(self, batch):
+        raise InputError("a.png is damaged")
+
+    monkeypatch.setitem(loop._THREADS, "cpu", 4)
+    monkeypatch.setattr(Line, "prepare", refuse)
+    with pytest.raises(InputError, match="damaged"):
+        run(Line())
+
+
+def test_threads_can_share_a_cache(tmp_path):
+    cache = Cache(lambda indices: [np.full(20_000, index) for index in indices], tmp_path)
+    with ThreadPoolExecutor(4) as pool:
+        right = pool.map(lambda n: (cache.take([n % 50]) == n % 50).all(), range(2000))
+    assert all(right)
 
 
 @given(st.integers(1, 40), st.sampled_from([1, 2, 4]), st.integers(0, 99))

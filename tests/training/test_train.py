@@ -8,6 +8,7 @@ import torch
 
 import vitfit
 from tests.checkpoints import save_timm
+from tests.marks import draw_marks
 from tests.tiny import tiny_bundle
 from vitfit.images.preprocess import load_pixels, normalise
 from vitfit.training import labels, loop, probe, rates
@@ -28,6 +29,36 @@ def largest_gap(first, second):
     return max((ours[name] - theirs[name]).abs().max().item() for name in ours)
 
 
+@pytest.fixture
+def last_stage_wins(monkeypatch):
+    """For tests of the trained weights, whose few steps would not beat the linear probe."""
+    monkeypatch.setattr(labels.LabelObjective, "review", lambda self: 1000.0 - self.frozen_blocks)
+
+
+def test_fine_tuning_beats_the_linear_probe(pretrained, tmp_path):
+    """A random encoder's class token barely responds to a small mark until the encoder learns."""
+    data = draw_marks(tmp_path, objects=80, size=(32, 48), side=5)
+    draw_marks(tmp_path, objects=40, seed=1, size=(32, 48), side=5, name="test.csv")
+    train(pretrained, data, tmp_path / "probe", head="plain", unfreeze="none")
+    result = train(pretrained, data, tmp_path / "tuned", head="plain", steps=400)
+    assert [stage.name for stage in result.report.stages if stage.kept] == ["all blocks"]
+    assert score(tmp_path / "probe", data) < 75 and score(tmp_path / "tuned", data) > 90
+
+
+@pytest.mark.usefixtures("last_stage_wins")
+@pytest.mark.parametrize("augment", ["auto", "heavy", "mae", "dino"])
+def test_preparing_batches_ahead_changes_no_bit(pretrained, marks, tmp_path, monkeypatch, augment):
+    for name, threads in (("serial", 1), ("ahead", 4)):
+        monkeypatch.setitem(loop._THREADS, "cpu", threads)
+        if augment in ("mae", "dino"):
+            images = marks.parent / "images"
+            vitfit.pretrain(pretrained, images, tmp_path / name, method=augment, steps=12)
+        else:
+            result = train(pretrained, marks, tmp_path / name, augment=augment, steps=70)
+            assert result.report.stages[-1].kept
+    assert largest_gap(tmp_path / "serial", tmp_path / "ahead") == 0
+
+
 def test_it_learns_small_marks_and_records_how(cli, pretrained, marks, tmp_path):
     done = cli(
         "train", pretrained, marks, "-o", tmp_path / "out", "--group", "sheet", "--size", "64x96",
@@ -45,11 +76,11 @@ def test_it_learns_small_marks_and_records_how(cli, pretrained, marks, tmp_path)
     assert [path.name for path in tmp_path.iterdir()] == ["out"]
 
 
+@pytest.mark.usefixtures("last_stage_wins")
 def test_a_seeded_run_repeats_and_survives_an_interruption(
     pretrained, marks, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr(labels.LabelObjective, "review", lambda self: 1000.0 - self.frozen_blocks)
-    train(pretrained, marks, tmp_path / "whole")
+    assert train(pretrained, marks, tmp_path / "whole").report.stages[-1].kept
     train(pretrained, marks, tmp_path / "other seed", seed=1)
     steps = iter(range(100))
 
@@ -71,16 +102,16 @@ def test_a_seeded_run_repeats_and_survives_an_interruption(
     assert largest_gap(tmp_path / "whole", tmp_path / "other seed") > 0
 
 
-def test_a_ruinous_rate_never_ends_below_the_frozen_stage(pretrained, marks, tmp_path, monkeypatch):
+def test_a_ruinous_rate_never_ends_below_the_linear_probe(pretrained, marks, tmp_path, monkeypatch):
     monkeypatch.setattr(rates, "_STEP_SHARE", 30.0)
     result = train(pretrained, marks, tmp_path / "out", steps=30, size="64x96", head="patch")
-    frozen, *_, last = result.report.stages
-    assert frozen.kept and result.score == frozen.score > last.score
+    linear, *_, last = result.report.stages
+    assert linear.kept and result.score == linear.score > last.score
     assert vitfit.load(tmp_path / "out").history[-1].tensors["pos_embed"] == "copied"
 
 
 @pytest.mark.parametrize(("guessing", "afresh"), [(0.0, True), (9.0, False)])
-def test_a_frozen_head_that_only_guesses_is_not_built_on(
+def test_a_linear_probe_that_only_guesses_is_not_built_on(
     pretrained, marks, tmp_path, monkeypatch, guessing, afresh
 ):
     monkeypatch.setattr(probe, "_GUESSING", guessing)
@@ -95,8 +126,7 @@ def test_a_frozen_head_that_only_guesses_is_not_built_on(
     assert (heads[0] < 0.2) == afresh
 
 
-def test_a_batch_norm_takes_new_statistics_while_it_learns(marks, tmp_path, monkeypatch):
-    monkeypatch.setattr(labels.LabelObjective, "review", lambda self: 1000.0 - self.frozen_blocks)
+def test_a_batch_norm_takes_new_statistics_while_it_learns(marks, tmp_path, last_stage_wins):
     (tmp_path / "source").mkdir()
     save_timm("resnet", tmp_path / "source")
     train(tmp_path / "source", marks, tmp_path / "out", size="32x64", steps=2)
@@ -106,8 +136,7 @@ def test_a_batch_norm_takes_new_statistics_while_it_learns(marks, tmp_path, monk
 
 @pytest.mark.parametrize("family", ["swin", "beit", "eva02", "resnet", "siglip"])
 @pytest.mark.parametrize("head", ["patch", "plain"])
-def test_every_family_trains_its_first_layer(family, head, marks, tmp_path, monkeypatch):
-    monkeypatch.setattr(labels.LabelObjective, "review", lambda self: 1000.0 - self.frozen_blocks)
+def test_every_family_trains_its_first_layer(family, head, marks, tmp_path, last_stage_wins):
     (tmp_path / "source").mkdir()
     save_timm(family, tmp_path / "source")
     train(tmp_path / "source", marks, tmp_path / "out", size="32x64", head=head, steps=2)
@@ -116,13 +145,13 @@ def test_every_family_trains_its_first_layer(family, head, marks, tmp_path, monk
     assert (model.head, model.history[-1].tensors[first]) == (head, "trained")
 
 
+@pytest.mark.usefixtures("last_stage_wins")
 def test_a_distillation_token_learns_the_teachers_answer(pretrained, marks, tmp_path, monkeypatch):
     teacher = tiny_bundle(
         tmp_path / "teacher", size=(16, 24), labels=("stain", "x", "hole", "clean")
     )
-    monkeypatch.setattr(TeacherObjective, "review", lambda self: 1000.0 - self.frozen_blocks)
-    answers = TeacherObjective._answers
-    monkeypatch.setattr(TeacherObjective, "_answers", lambda *args: 0 * answers(*args) + 2)
+    stain = torch.tensor([0.0, 0.0, 1.0])
+    monkeypatch.setattr(TeacherObjective, "_answers", lambda _, x, __: stain.expand(len(x), 3))
     train(
         pretrained,
         marks,

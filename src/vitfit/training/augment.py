@@ -48,6 +48,18 @@ class Augmentation:
         return transformed(pixels, drawn & allowed, uniform_strengths(random))
 
 
+def random_crop(pixels: Pixels, random: np.random.Generator, areas: tuple[float, float]) -> Pixels:
+    """A window whose share of the area lies within `areas`, mirrored half of the time."""
+    area, shape = random.uniform(*areas), math.exp(random.uniform(-0.25, 0.25))
+    height, width = (
+        max(1, round(side * min(1, math.sqrt(area * stretch))))
+        for side, stretch in zip(pixels.shape, (shape, 1 / shape), strict=False)
+    )
+    top = random.integers(pixels.shape[0] - height + 1)
+    left = random.integers(pixels.shape[1] - width + 1)
+    return pixels[top : top + height, left : left + width][:, :: random.choice([1, -1])]
+
+
 def drawn_transforms(random: np.random.Generator) -> Transform:
     """A change of tone, a shrink or a shift, and each flip half of the time."""
     mirror, upend, shrink = (random.random(3) < 0.5).tolist()
@@ -92,10 +104,10 @@ def _shrunk_and_turned(pixels: Pixels, strengths: Strengths) -> Pixels:
     forward /= max(np.abs(forward).sum(axis=1).max(), 1)
     offset = strengths(2) * (1 - np.abs(forward).sum(axis=1))
     backward = np.linalg.inv(forward)
-    return resampled(pixels, np.c_[backward, -backward @ offset])
+    return _resampled(pixels, np.c_[backward, -backward @ offset])
 
 
-def resampled(pixels: Pixels, backward: np.ndarray) -> Pixels:
+def _resampled(pixels: Pixels, backward: np.ndarray) -> Pixels:
     """Sample at `backward` (2 x 3) times each pixel's place, mirroring beyond the edges."""
     image = torch.tensor(np.ascontiguousarray(pixels)).permute(2, 0, 1)[None].float()
     with torch.autocast("cpu", enabled=False):

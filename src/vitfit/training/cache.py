@@ -2,6 +2,7 @@
 
 import shutil
 import tempfile
+import threading
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any
@@ -23,12 +24,13 @@ def spare_bytes(folder: Path | None) -> int:
 
 
 class DiskCache:
-    """Arrays of one shape, by number, in a nameless file that ends with the process."""
+    """Arrays of one shape, by number, in a temporary file that vanishes with the process."""
 
     def __init__(self, folder: Path | None) -> None:
         self._file = tempfile.TemporaryFile(dir=folder)  # noqa: SIM115
         self._offsets: dict[int, int] = {}
         self._like: Row = np.empty(0)
+        self._lock = threading.Lock()  # Threads share the file's position.
 
     def __del__(self) -> None:
         self._file.close()
@@ -41,21 +43,22 @@ class DiskCache:
         return len(self._offsets) * self._like.nbytes
 
     def put(self, index: int, row: Row) -> None:
-        self._offsets[index] = self._file.seek(0, 2)
-        self._file.write(row.tobytes())
-        self._like = row
+        with self._lock:
+            self._like, self._offsets[index] = row, self._file.seek(0, 2)
+            self._file.write(row.tobytes())
 
     def take(self, indices: Sequence[int]) -> Row:
         # Read, not mapped: mapped pages would count as the process's memory.
         rows = np.empty((len(indices), *self._like.shape), self._like.dtype)
         for place, index in enumerate(indices):
-            self._file.seek(self._offsets[index])
-            self._file.readinto(rows[place : place + 1].data)
+            with self._lock:
+                self._file.seek(self._offsets[index])
+                self._file.readinto(rows[place : place + 1].data)
         return rows
 
 
 class Cache:
-    """Makes rows on first use, and shelves them while there is disk to spare."""
+    """Makes rows on first use, and keeps them on disk while there is room."""
 
     def __init__(self, make: Callable[[list[int]], Iterable[Row]], folder: Path | None) -> None:
         self._make, self._disk = make, DiskCache(folder)

@@ -1,7 +1,8 @@
-"""The objective of DINO (arXiv 2104.14294): match an averaged teacher across crops of an image."""
+"""The objective of DINO (arXiv 2104.14294): match an EMA teacher across crops of an image."""
 
 import math
 from copy import deepcopy
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ from torch.nn import functional
 from vitfit.images.preprocess import Pixels
 from vitfit.models.families import Encoder
 from vitfit.models.model import Model
-from vitfit.training.augment import Augmentation, resampled
+from vitfit.training.augment import Transform, random_crop, transformed, uniform_strengths
 from vitfit.training.distributed import Distributed
 from vitfit.training.examples import Examples
 from vitfit.training.loop import Collapse, Objective
@@ -24,8 +25,8 @@ _PROTOTYPES = 512
 _TEACHER_TEMPERATURE, _STUDENT_TEMPERATURE = 0.04, 0.1
 _GLOBAL_AREA, _LOCAL_AREA = (0.5, 1.0), (0.1, 0.3)
 _CROPS_OF_EACH = 2
-_TEACHER_PACE = 0.02
-"""How far the teacher moves towards the student at each step. Runs here are short, so it is far."""
+_EMA_RATE = 0.02
+"""One minus the teacher's momentum. It is higher than the paper's, as runs here are short."""
 _HEAD_ALONE = 0.1
 _LEAST_SPREAD = 0.05
 _LEAST_INFORMATION = 0.02
@@ -41,7 +42,7 @@ class _Network(nn.Module):
     def likeness(self, embeddings: Tensor, usual: Tensor) -> Tensor:
         """B x D -> the cosine to each prototype.
 
-        Images of one kind have nearly one embedding, so the head reads how each departs from it.
+        Images of one domain have similar embeddings, so the head reads them less their mean.
         """
         departures = functional.layer_norm(embeddings.float() - usual, usual.shape)
         directions = functional.normalize(self.head(departures).float(), dim=1)
@@ -76,32 +77,35 @@ class DinoObjective(Objective):
         head = {"params": [*self.student.head.parameters(), self.student.prototypes], "lr": 1e-3}
         return [*layered_groups(self.learner, scale=0.2), head]
 
-    def forward(self, batch: Batch) -> Tensor:
+    def prepare(self, batch: Batch) -> Batch:
+        """The global crops, the local crops, and any patches that those are limited to."""
         pictures = list(zip(self.examples.pixels(batch.indices), batch.generators, strict=True))
 
-        def crops(area: tuple[float, float]) -> Tensor:
-            views = [_crop(*each, area) for _ in range(_CROPS_OF_EACH) for each in pictures]
-            return self.examples.inputs(views, self.device)
+        def crops(areas: tuple[float, float]) -> Tensor:
+            return self.examples.inputs([_view(*each, areas) for each in _CROPS_OF_EACH * pictures])
 
-        wide, encoder = crops(_GLOBAL_AREA), self.student.encoder
+        if not can_skip_patches(self.student.encoder):
+            return replace(batch, tensors=(crops(_GLOBAL_AREA), crops(_LOCAL_AREA)))
+        # A quarter of a global crop's patches is a local crop at a quarter of the cost.
+        visible = torch.stack([self._window(each) for each in _CROPS_OF_EACH * batch.generators])
+        return replace(batch, tensors=(crops(_GLOBAL_AREA), crops(_GLOBAL_AREA), visible))
+
+    def forward(self, batch: Batch) -> Tensor:
+        (wide, local, *visible), encoder = batch.tensors, self.student.encoder
         with torch.no_grad():
             embeddings = self.teacher.encoder(wide)
             likeness = self.teacher.likeness(embeddings, self.usual)
             self._means = (embeddings.float().mean(dim=0).cpu(), likeness.mean(dim=0).cpu())
             targets = self._assignments(likeness).chunk(_CROPS_OF_EACH)
-        # A new head's gradients are noise, which the encoder is spared.
+        # A new head's gradients are noise, so at first they are kept from the encoder.
         with torch.set_grad_enabled(batch.fraction >= _HEAD_ALONE):
-            if can_skip_patches(encoder):
-                # A quarter of a wide crop's patches is a local crop at a quarter of the cost.
-                windows = [self._window(random) for random in _CROPS_OF_EACH * batch.generators]
-                visible = torch.stack(windows).to(self.device)
-                near = encoder.forward_head(encode_visible(encoder, crops(_GLOBAL_AREA), visible))
+            if visible:
+                near = encoder.forward_head(encode_visible(encoder, local, *visible))
             else:
-                near = encoder(crops(_LOCAL_AREA))
+                near = encoder(local)
             seen = torch.cat([encoder(wide), near])
-        guesses = (self.student.likeness(seen, self.usual) / _STUDENT_TEMPERATURE).split(
-            len(pictures)
-        )
+        logits = self.student.likeness(seen, self.usual) / _STUDENT_TEMPERATURE
+        guesses = logits.split(len(batch.indices))
         losses = [
             functional.cross_entropy(guess, target)
             for crop, guess in enumerate(guesses)
@@ -111,16 +115,16 @@ class DinoObjective(Objective):
         return torch.stack(losses).mean()
 
     def after_step(self, fraction: float) -> None:
-        pace = _TEACHER_PACE * (1 + math.cos(math.pi * fraction)) / 2
+        rate = _EMA_RATE * (1 + math.cos(math.pi * fraction)) / 2
         for slow, fast in zip(self.teacher.parameters(), self.student.parameters(), strict=True):
-            slow.lerp_(fast, pace)
+            slow.lerp_(fast, rate)
         means = zip(*self.distributed.gather(self._means), strict=True)
         for running, batch_means in zip((self.usual, self.centre), means, strict=True):
             running.lerp_(torch.stack(batch_means).mean(dim=0).to(self.device), 0.1)
         self.behind += 1
 
     def review(self) -> float:
-        """The steps behind, so that the last healthy teacher is the one kept."""
+        """The number of steps done, so that the last healthy teacher is the one kept."""
         embeddings = self._held_out_embeddings(self.teacher.encoder)
         if not _spread(embeddings) > _LEAST_SPREAD * self.first_spread:
             raise Collapse("the features collapsed: every image gives nearly the same embedding")
@@ -149,10 +153,10 @@ class DinoObjective(Objective):
         return numbers[top : top + height, left : left + width].flatten()
 
 
-def _crop(pixels: Pixels, random: np.random.Generator, area: tuple[float, float]) -> Pixels:
-    sides = np.minimum(math.sqrt(random.uniform(*area)) * np.exp(random.uniform(-0.1, 0.1, 2)), 1)
-    window = np.c_[np.diag(sides), random.uniform(-1, 1, 2) * (1 - sides)]
-    return Augmentation(upend=False, shift=False, shrink=False)(resampled(pixels, window), random)
+def _view(pixels: Pixels, random: np.random.Generator, areas: tuple[float, float]) -> Pixels:
+    crop = torch.from_numpy(random_crop(pixels, random, areas).copy()).permute(2, 0, 1)
+    enlarged = functional.interpolate(crop[None], pixels.shape[:2], mode="bilinear")[0]
+    return transformed(enlarged.permute(1, 2, 0).numpy(), Transform.TONE, uniform_strengths(random))
 
 
 def _spread(embeddings: Tensor) -> Tensor:

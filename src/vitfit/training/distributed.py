@@ -34,8 +34,8 @@ class Distributed:
                 dynamo_backend="no",
                 kwargs_handlers=[options],
             )
-            atexit.unregister(_disband)
-            atexit.register(_disband)
+            atexit.unregister(_destroy_group)
+            atexit.register(_destroy_group)
             self.rank = self._accelerator.process_index
             self.device = self._accelerator.device
 
@@ -45,7 +45,7 @@ class Distributed:
         return self.rank == 0
 
     def synchronised(self, module: nn.Module) -> nn.Module:
-        """`module`, with its gradients averaged over the team."""
+        """`module`, with its gradients averaged over the processes."""
         if self.size == 1:
             return module
         self._accelerator.free_memory()
@@ -88,7 +88,7 @@ def _check_a_gpu_each(device: torch.device) -> None:
         )
 
 
-def _disband() -> None:
+def _destroy_group() -> None:
     """Left to the interpreter's own exit, gloo's threads can abort the process."""
     if torch.distributed.is_initialized():
         torch.distributed.destroy_process_group()

@@ -12,10 +12,12 @@ from numpy.typing import ArrayLike, NDArray
 from torch import Tensor, nn
 
 from vitfit.contract import Contract
-from vitfit.data.dataset import Dataset, match_classes
+from vitfit.data.dataset import Dataset
+from vitfit.evaluation.metrics import class_weights
 from vitfit.images.preprocess import Pixels, normalise
 from vitfit.progress import track
 from vitfit.runtime import Floats
+from vitfit.task import Targets, strata, task_of
 from vitfit.training.augment import Augmentation
 from vitfit.training.cache import pixel_cache
 from vitfit.training.distributed import Distributed
@@ -23,19 +25,22 @@ from vitfit.training.sampling import Batch
 from vitfit.training.speed import fast_attention, mixed_precision, reuse_freed_memory
 
 Change = Callable[[Pixels], Pixels]
+Columns = Callable[[list[Pixels]], list[Floats]]
+"""From a few images to some arrays, each with a row for each image."""
 
 
 class Examples:
-    """Images in the frame of one contract, with their classes if they have any."""
+    """Images in the frame of one contract, with their targets if they have any."""
 
     def __init__(
         self, images: Dataset | Sequence[Path], contract: Contract, folder: Path | None
     ) -> None:
         paths = images.paths if isinstance(images, Dataset) else images
-        self.contract = contract
-        self.truth = np.zeros(len(paths), np.intp)
+        self.contract, self.task = contract, task_of(contract)
+        self.truth: Targets = np.zeros(len(paths), np.intp)
+        self._groups = images.groups if isinstance(images, Dataset) else [*map(str, paths)]
         if isinstance(images, Dataset):
-            self.truth = match_classes(images, contract.labels)
+            self.truth = self.task.scoring.targets(images, contract.labels)
         self._cache = pixel_cache(paths, contract, folder)
         self._places = np.arange(len(paths))
 
@@ -49,11 +54,23 @@ class Examples:
     def pixels(self, indices: Sequence[int]) -> Pixels:
         return self._cache.take(self._places[list(indices)].tolist())
 
+    @property
+    def groups(self) -> list[str]:
+        return [self._groups[place] for place in self._places]
+
+    def beliefs(self, indices: list[int]) -> Tensor:
+        targets = torch.from_numpy(self.truth[indices])
+        return self.task.learning.certain(targets, len(self.contract.labels))
+
+    def weights(self) -> list[float]:
+        """Sampling weights that give each class an equal share."""
+        return [*class_weights(strata(self.truth))]
+
     def augmented(self, batch: Batch, augmentation: Augmentation, device: torch.device) -> Tensor:
         pictures = zip(self.pixels(batch.indices), batch.generators, strict=True)
         return self.inputs([augmentation(*each) for each in pictures], device)
 
-    def inputs(self, pixels: Sequence[Pixels], device: torch.device) -> Tensor:
+    def inputs(self, pixels: Sequence[Pixels], device: torch.device | None = None) -> Tensor:
         return torch.from_numpy(normalise(np.stack(pixels), self.contract)).to(device)
 
     def sample(self, count: int, seed: int = 0) -> "Examples":
@@ -63,27 +80,33 @@ class Examples:
         return sample
 
     def batches(
-        self, description: str, rank: int = 0, processes: int = 1, change: Change = lambda p: p
+        self, description: str, rank: int = 0, processes: int = 1
     ) -> Iterator[tuple[range, list[Pixels]]]:
         """Every image once, a few at a time, shared out among the processes."""
         step = _batch_size(self.contract)
         starts = range(rank * step, len(self), processes * step)
         for start in track(starts, description, len(starts)):
             indices = range(start, min(start + step, len(self)))
-            yield indices, [change(pixels) for pixels in self.pixels(indices)]
+            yield indices, list(self.pixels(indices))
 
     def logits(
         self, module: nn.Module, distributed: Distributed, change: Change = lambda p: p
     ) -> Floats:
-        """Images x classes. Every process reads its own share, and gets the whole."""
-        share = {}
+        """Images x classes."""
+
+        def column(pixels: list[Pixels]) -> list[Floats]:
+            inputs = self.inputs([change(each) for each in pixels], distributed.device)
+            return [module(inputs).float().cpu().numpy()]
+
+        return self.read(module, distributed, column)[0]
+
+    def read(self, module: nn.Module, distributed: Distributed, columns: Columns) -> list[Floats]:
+        """`columns` of every image. Each process runs `module` on its share, and gets the whole."""
         with reading(module, distributed.device):
-            for indices, pixels in self.batches(
-                "Validating", distributed.rank, distributed.size, change
-            ):
-                share[indices.start] = module(self.inputs(pixels, distributed.device)).float().cpu()
+            batches = self.batches("Validating", distributed.rank, distributed.size)
+            share = {indices.start: columns(pixels) for indices, pixels in batches}
         whole = {start: rows for part in distributed.gather(share) for start, rows in part.items()}
-        return torch.cat([whole[start] for start in sorted(whole)]).numpy()
+        return [*map(np.concatenate, zip(*(whole[start] for start in sorted(whole)), strict=True))]
 
     def seconds_each(self, module: nn.Module, distributed: Distributed) -> float:
         """How long `module` takes to read one image, its decoding included."""
@@ -101,7 +124,7 @@ class Examples:
 
 @contextmanager
 def reading(module: nn.Module, device: torch.device) -> Iterator[None]:
-    """Run `module` on the device as fast as it goes there, without gradients."""
+    """Run `module` on the device in mixed precision, without gradients."""
     reuse_freed_memory()
     home = next(module.parameters()).device
     try:
@@ -111,9 +134,9 @@ def reading(module: nn.Module, device: torch.device) -> Iterator[None]:
         module.to(home)
 
 
-def balanced_sample(labels: ArrayLike, count: int, seed: int = 0) -> NDArray[np.intp]:
+def balanced_sample(targets: ArrayLike, count: int, seed: int = 0) -> NDArray[np.intp]:
     """Indices, in order, of `count` images drawn from each class in turn."""
-    truth = np.asarray(labels)
+    truth = strata(targets)
     shuffled = np.random.default_rng(seed).permutation(len(truth))
     turn = np.empty(len(truth), np.intp)
     for label in np.unique(truth):

@@ -7,7 +7,7 @@ from vitfit.data.splits import Splits
 from vitfit.evaluation.metrics import class_weights
 
 _ENOUGH_IMAGES = 11.9
-"""Balanced accuracy is worth as many images as its weights say: one of a rare class, about four."""
+"""An effective sample size. With two classes, each image of a rare one counts as about four."""
 _MOST_FOLDS = 4
 
 

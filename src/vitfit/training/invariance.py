@@ -14,7 +14,7 @@ from torch import nn
 
 from vitfit.images.preprocess import Pixels
 from vitfit.runtime import Floats
-from vitfit.tasks.classify.calibration import Classes
+from vitfit.task import Targets
 from vitfit.training.augment import Transform, transformed
 from vitfit.training.distributed import Distributed
 from vitfit.training.examples import Examples, balanced_sample
@@ -25,7 +25,7 @@ PASSES_EACH = _PLAIN_READINGS + len(Transform) + 1
 """The most forward passes that `vet` makes for each image that it is asked to transform."""
 _STANDARD_ERRORS = 2.0
 _CLEAR_MARGIN = 3.0
-"""In logits. One or two images a class can never be significant by rank, but can be this sure."""
+"""In logits. With one or two images a class no rank test can pass, so this margin also counts."""
 _LEAST_SEPARATION = 0.25
 _KEPT_SHARE = 0.8
 
@@ -61,7 +61,7 @@ def vet(
     return np.asarray(harmless, np.uint8), confusion + confusion.T, passes
 
 
-def told_apart(logits: Floats, truth: Classes) -> NDArray[np.bool_]:
+def told_apart(logits: Floats, truth: Targets) -> NDArray[np.bool_]:
     """Classes x classes: the pairs that the logits separate by more than luck would."""
     counts = np.bincount(truth, minlength=logits.shape[1]).clip(min=1)
     # The Mann-Whitney statistic's standard error when the two classes are alike.
@@ -71,7 +71,7 @@ def told_apart(logits: Floats, truth: Classes) -> NDArray[np.bool_]:
     return np.asarray(significant | clear)
 
 
-def kept_apart(plain: Floats, changed: Floats, truth: Classes) -> NDArray[np.bool_]:
+def kept_apart(plain: Floats, changed: Floats, truth: Targets) -> NDArray[np.bool_]:
     """Classes x classes: the pairs that stay apart when either class is changed, or both are.
 
     The bar rises with the square of the unchanged separation, since that of a pair which is barely
@@ -83,7 +83,7 @@ def kept_apart(plain: Floats, changed: Floats, truth: Classes) -> NDArray[np.boo
     return np.asarray(worst >= bar)
 
 
-def separation(first: Floats, second: Floats, truth: Classes, margin: float = 0.0) -> Floats:
+def separation(first: Floats, second: Floats, truth: Targets, margin: float = 0.0) -> Floats:
     """Somers' D, which is 2 x AUROC - 1, of each pair of classes' logit difference.
 
     `first` and `second` are images x classes. Entry (a, b) compares the images of class a in
@@ -96,7 +96,7 @@ def separation(first: Floats, second: Floats, truth: Classes, margin: float = 0.
     return result
 
 
-def _class_means(truth: Classes, classes: int) -> Floats:
+def _class_means(truth: Targets, classes: int) -> Floats:
     """Classes x images: the matrix that averages over each class."""
     members = np.arange(classes)[:, None] == truth
     means: Floats = (members / members.sum(axis=1, keepdims=True).clip(min=1)).astype(np.float32)

@@ -2,16 +2,15 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 
-from vitfit.images.preprocess import Pixels
+from vitfit.images.preprocess import Pixels, normalise
 from vitfit.models.model import Model
-from vitfit.task import task_of
 from vitfit.training import heavy_augment
 from vitfit.training.distributed import Distributed
 from vitfit.training.examples import Examples
@@ -24,7 +23,7 @@ _SMOOTHING = 0.1
 
 
 class LabelObjective(Objective):
-    """Cross-entropy on augmented images."""
+    """The task's loss on augmented images."""
 
     def __init__(
         self,
@@ -34,62 +33,61 @@ class LabelObjective(Objective):
         *,
         augmentation: AugmentationPolicy,
         frozen_blocks: int,
-        pace: float,
+        rate_scale: float,
         distributed: Distributed,
     ) -> None:
         super().__init__()
-        self.model, self.network = model, model.module
+        self.model, self.network, self.task = model, model.module, train.task
+        self.contracts = [train.contract]
+        """One for each network that reads the images."""
         self.examples, self.validation = train, validation
         self.augmentation, self.distributed = augmentation, distributed
-        self.frozen_blocks, self.pace = frozen_blocks, pace
+        self.frozen_blocks, self.rate_scale = frozen_blocks, rate_scale
 
     def parameter_groups(self) -> list[dict[str, Any]]:
-        return layered_groups(self.model, self.frozen_blocks, self.pace)
+        return layered_groups(self.model, self.frozen_blocks, self.rate_scale)
 
-    def before_step(self, plan: Plan, run: Run) -> None:
-        self.augmentation.vet_if_due(self.network, self.validation, self.distributed, plan, run)
+    def before_step(self, plan: Plan, run: Run) -> bool:
+        policy = self.augmentation
+        return policy.vet_if_due(self.network, self.validation, self.distributed, plan, run)
+
+    def prepare(self, batch: Batch) -> Batch:
+        beliefs = self.examples.beliefs(batch.indices)
+        offsets = torch.zeros_like(beliefs)
+        if self.augmentation.mode == "heavy":
+            views, rows = zip(*map(self._mixed, batch.indices, batch.generators), strict=True)
+            beliefs = torch.stack(rows)
+        elif self.augmentation.mode == "auto":
+            views, rows = zip(*self.augmentation.views(self.examples, batch), strict=True)
+            offsets = torch.from_numpy(np.stack(rows))
+        else:
+            views = tuple(self.examples.pixels(batch.indices))
+        # Smoothing follows the offsets, so that it gives nothing to a class that is left out.
+        beliefs = beliefs.lerp(self.task.learning.beliefs(offsets), _SMOOTHING)
+        inputs = (torch.from_numpy(normalise(np.stack(views), each)) for each in self.contracts)
+        return replace(batch, tensors=(beliefs, offsets, *inputs))
 
     def forward(self, batch: Batch) -> Tensor:
-        if self.augmentation.mode == "heavy":
-            pixels, shares = zip(*map(self._mixed, batch.indices, batch.generators), strict=True)
-            targets = torch.stack(shares)
-            offsets = torch.zeros_like(targets)
-        else:
-            pixels, rows = zip(*self.augmentation.views(self.examples, batch), strict=True)
-            offsets = torch.from_numpy(np.stack(rows))
-            truth = torch.from_numpy(self.examples.truth[batch.indices])
-            targets = functional.one_hot(truth, offsets.shape[1]).float()
-        # Smoothing follows the offsets, so that it gives nothing to a class that is left out.
-        targets = targets.lerp(offsets.softmax(dim=1), _SMOOTHING)
-        with _taking_statistics(self.network) if len(pixels) > 1 else nullcontext():
-            return self.loss(np.stack(pixels), targets.to(self.device), offsets.to(self.device))
+        with _taking_statistics(self.network) if len(batch.indices) > 1 else nullcontext():
+            return self.loss(*batch.tensors)
 
-    def loss(self, pixels: Pixels, targets: Tensor, offsets: Tensor) -> Tensor:
-        """`targets` and the `offsets` for the logits are both images x classes."""
-        logits = self.network(self.examples.inputs(list(pixels), self.device))
-        return functional.cross_entropy(logits.float() + offsets, targets)
+    def loss(self, beliefs: Tensor, offsets: Tensor, *inputs: Tensor) -> Tensor:
+        """`beliefs` and the logits' `offsets` are images x classes. Each contract has an input."""
+        return self.task.learning.loss(self.network(inputs[0]).float() + offsets, beliefs)
 
     def review(self) -> float:
         logits = self.validation.logits(self.network, self.distributed)
-        fit = task_of(self.model.contract).calibration.calibrate(
-            logits, self.validation.truth, self.examples.truth
-        )
+        fit = self.task.calibration.calibrate(logits, self.validation.truth, self.examples.truth)
         return fit.merit
 
     def _mixed(self, index: int, random: np.random.Generator) -> tuple[Pixels, Tensor]:
-        """A blend of two distorted images, and its share of each class."""
-        target = torch.zeros(len(self.model.contract.labels))
         pair = [index, int(random.integers(len(self.examples)))]
-        first, second = (heavy_augment.distorted(p, random) for p in self.examples.pixels(pair))
-        pixels, share = heavy_augment.mixed(first, second, random)
-        target[self.examples.truth[pair[0]]] += share
-        target[self.examples.truth[pair[1]]] += 1 - share
-        return pixels, target
+        return heavy_augment.mixed(self.examples.pixels(pair), self.examples.beliefs(pair), random)
 
 
 @contextmanager
 def _taking_statistics(network: nn.Module) -> Iterator[None]:
-    """Train mode for the batch norms that learn. Fixed statistics would be another domain's."""
+    """Put the batch norms that learn in train mode, since their statistics are of other data."""
     norms = [
         layer
         for layer in network.modules()

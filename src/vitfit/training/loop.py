@@ -2,8 +2,9 @@
 
 import math
 import time
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Generator, Sequence
+from contextlib import closing
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -11,15 +12,19 @@ import torch
 from torch import Tensor, nn
 
 from vitfit import progress
+from vitfit.errors import InputError
+from vitfit.images.stream import read_ahead
 from vitfit.runtime import Device
 from vitfit.training.distributed import Distributed
 from vitfit.training.run_state import read_state, write_state
-from vitfit.training.sampling import Batch, Sampler
+from vitfit.training.sampling import Batch, Sampler, seeded
 from vitfit.training.speed import fast_attention, mixed_precision, reuse_freed_memory
 
 CHECKPOINT_SECONDS = 30.0
-_AVERAGED_SHARE = 0.25
-"""About how much of the run the running mean remembers."""
+_EMA_SHARE = 0.25
+"""The time constant of the weights' exponential moving average (EMA), as a share of the run."""
+_THREADS = {"cpu": 1, "accelerator": 4}
+"""The threads that prepare batches. With one, each batch is prepared when its step needs it."""
 
 
 class Objective(nn.Module):
@@ -34,15 +39,23 @@ class Objective(nn.Module):
         """AdamW groups, each with "params" and its peak "lr". Every other parameter is frozen."""
         raise NotImplementedError
 
+    def prepare(self, batch: Batch) -> Batch:
+        """The batch with its `tensors` filled in: reading and augmenting, on the CPU.
+
+        It may run on other threads, ahead of its step, so it must not read what the steps change.
+        """
+        return batch
+
     def forward(self, batch: Batch) -> Tensor:
-        """The mean loss over the batch. Runs under mixed precision."""
+        """The mean loss over a prepared batch. Runs under mixed precision."""
         raise NotImplementedError
 
-    def before_step(self, plan: "Plan", run: "Run") -> None:
-        """Upkeep that needs no gradient and counts against the run's clock."""
+    def before_step(self, plan: "Plan", run: "Run") -> bool:
+        """Upkeep that counts against the run's clock. True if it changed what `prepare` gives."""
+        return False
 
     def after_step(self, fraction: float) -> None:
-        """Upkeep that needs no gradient, such as moving an averaged teacher."""
+        """Upkeep that needs no gradient, such as updating an EMA teacher."""
 
     def review(self) -> float:
         """A score on held-out data, higher being better. Needed if the plan has reviews."""
@@ -62,7 +75,7 @@ class Plan:
     reviews: Sequence[float] = ()
     """The fractions of the run at which to review. The best reviewed state is the one kept."""
     averaged: bool = False
-    """Whether the last review also tries the weights' running mean, which overfits less."""
+    """Whether the last review also tries the EMA of the weights, which overfits less."""
     warmup: float = 0.1
 
 
@@ -101,7 +114,7 @@ def run_loop(
     with (
         progress.task(description, 1.0) as update,
         fast_attention(objective, distributed.device),
-        torch.random.fork_rng(devices=[]),
+        closing(learner),
     ):
         while run.fraction < 1 and not run.stopped:
             try:
@@ -122,7 +135,7 @@ def run_loop(
 
 
 def rate_factor(fraction: float, warmup: float) -> float:
-    """A straight rise, a plateau, and a straight fall over the last two thirds."""
+    """A linear warm-up, a plateau, and a linear decay over the last two thirds."""
     return min(0.05 + fraction / warmup if warmup else 1.0, 1.0, 1.5 * (1 - fraction))
 
 
@@ -138,24 +151,47 @@ class _Learner:
         objective.requires_grad_(False)
         for parameter in self._parameters:
             parameter.requires_grad_(True)
-        self._means = [each.detach().clone() for each in self._parameters if plan.averaged]
+        self._ema = [each.detach().clone() for each in self._parameters if plan.averaged]
         self._peaks = [group["lr"] for group in groups]
         self._optimizer = torch.optim.AdamW(groups, betas=(0.9, 0.99), weight_decay=0, fused=True)
         self._synchronised = distributed.synchronised(objective)
         batch_size = math.ceil(plan.batch_size / distributed.size) * distributed.size
         self._sampler = Sampler(plan.examples, batch_size, plan.seed, plan.weights)
+        self._batches = self._prepared()
+
+    def _prepared(self) -> Generator[Batch, None, None]:
+        """The batches from the current step on.
+
+        Threads serve where a DataLoader's worker processes would not: each of those would have its
+        own copy of the disk cache's index and of the augmentation policy, and both change mid-run.
+        """
+        rank, size = self.distributed.rank, self.distributed.size
+        steps = range(self.run.steps, self.plan.steps)
+        batches = (self._sampler.batch(step, math.nan, rank, size) for step in steps)
+        threads = _THREADS["cpu" if self.distributed.device.type == "cpu" else "accelerator"]
+        for batch in read_ahead(self.objective.prepare, batches, threads):
+            if isinstance(batch, InputError):
+                raise batch
+            yield batch
+
+    def close(self) -> None:
+        """Stop preparing batches."""
+        self._batches.close()
 
     def step(self) -> None:
         run, distributed = self.run, self.distributed
         factor = rate_factor(run.fraction, self.plan.warmup)
         for group, peak in zip(self._optimizer.param_groups, self._peaks, strict=True):
             group["lr"] = peak * factor
-        self.objective.before_step(self.plan, run)
-        torch.default_generator.manual_seed(hash((self.plan.seed, run.steps)) % 2**63)
-        batch = self._sampler.batch(run.steps, run.fraction, distributed.rank, distributed.size)
+        if self.objective.before_step(self.plan, run):
+            self.close()
+            self._batches = self._prepared()
+        batch = next(self._batches)
+        tensors = tuple(tensor.to(distributed.device) for tensor in batch.tensors)
         with torch.enable_grad():
-            with mixed_precision(distributed.device):
-                loss = self._synchronised(batch)
+            seed = hash((self.plan.seed, run.steps)) % 2**63
+            with seeded(seed), mixed_precision(distributed.device):
+                loss = self._synchronised(replace(batch, fraction=run.fraction, tensors=tensors))
             self._optimizer.zero_grad()
             loss.backward()
         norm = nn.utils.clip_grad_norm_(self._parameters, 1.0, foreach=True)
@@ -170,10 +206,10 @@ class _Learner:
 
     @torch.no_grad()
     def advance(self, fraction: float) -> None:
-        """Note how much of the run is behind, and review if that is due."""
+        """Note how much of the run is done, update the EMA, and review if that is due."""
         run = self.run
-        weight, run.fraction = min((fraction - run.fraction) / _AVERAGED_SHARE, 1.0), fraction
-        averages = list(zip(self._means, self._parameters, strict=False))
+        weight, run.fraction = min((fraction - run.fraction) / _EMA_SHARE, 1.0), fraction
+        averages = list(zip(self._ema, self._parameters, strict=False))
         for mean, parameter in averages:
             mean.lerp_(parameter, weight)
         self._review(sum(due <= fraction for due in self.plan.reviews) - len(run.scores))
@@ -183,7 +219,7 @@ class _Learner:
             self._review(1)
 
     def _review(self, times: int) -> None:
-        """One score stands for all the reviews that a single step has made due."""
+        """If one step makes several reviews due, they share one score."""
         if times:
             with mixed_precision(self.distributed.device):
                 score = self.distributed.agree(self.objective.review())
@@ -196,14 +232,14 @@ class _Learner:
             "objective": self.objective.state_dict(),
             "optimizer": self._optimizer.state_dict(),
             "best": self._best,
-            "means": self._means,
+            "means": self._ema,
             "run": vars(self.run),
         }
 
     def restore(self, state: dict[str, Any]) -> None:
         self.objective.load_state_dict(state["objective"])
         self._optimizer.load_state_dict(state["optimizer"])
-        self._means = [mean.to(self.distributed.device) for mean in state["means"]]
+        self._ema = [mean.to(self.distributed.device) for mean in state["means"]]
         self._best, self.run = state["best"], Run(**state["run"])
 
     def finish(self) -> None:

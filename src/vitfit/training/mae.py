@@ -1,6 +1,7 @@
 """The objective of MAE (arXiv 2111.06377): hide three patches in four, and redraw them."""
 
 import math
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -75,12 +76,8 @@ class MaeObjective(Objective):
         decoder: tuple[dict[str, Any], Tensors] | None,
     ) -> None:
         super().__init__()
-        self.model, self.encoder, self.examples, self.held_out = (
-            model,
-            model.encoder,
-            train,
-            held_out,
-        )
+        self.model, self.encoder = model, model.encoder
+        self.examples, self.held_out = train, held_out
         contract = model.contract
         self.cell = contract.patch if contract.patch and model.can_shorten else _stride(model)
         self.grid = grid_of(contract.size, self.cell)
@@ -100,13 +97,16 @@ class MaeObjective(Objective):
 
     def parameter_groups(self) -> list[dict[str, Any]]:
         decoder = {"params": self.decoder.parameters(), "lr": 5e-5 if self.pretrained else 1e-3}
-        # Redrawing pixels wears away what was learned in another way, so such an encoder is slow.
+        # Reconstruction erodes features from other pretraining, so those get a lower rate.
         return [*layered_groups(self.model, scale=0.5 if self.pretrained else 0.1), decoder]
 
+    def prepare(self, batch: Batch) -> Batch:
+        inputs = self.examples.augmented(batch, Augmentation(upend=False), torch.device("cpu"))
+        return replace(batch, tensors=(inputs,))
+
     def forward(self, batch: Batch) -> Tensor:
-        inputs = self.examples.augmented(batch, Augmentation(upend=False), self.device)
         settled = self.pretrained or batch.fraction >= _DECODER_ALONE
-        return self._redraw(inputs, batch.generators, learning=settled)[0]
+        return self._redraw(batch.tensors[0], batch.generators, learning=settled)[0]
 
     def review(self) -> float:
         """Minus the error on held-out images, under masks that never change."""

@@ -6,10 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-import torch
 from PIL import Image
 
-from vitfit.bundle import Step
 from vitfit.deadline import Deadline
 from vitfit.errors import InputError
 from vitfit.models.loading import mae_decoder
@@ -20,8 +18,9 @@ from vitfit.training.examples import Examples
 from vitfit.training.loop import Objective, Plan, Run, run_loop
 from vitfit.training.mae import MaeObjective
 from vitfit.training.recipe import Method
-from vitfit.training.record import trained_fates
+from vitfit.training.record import training_step
 from vitfit.training.run_state import RunState
+from vitfit.training.sampling import seeded
 
 _HELD_OUT = 24
 _EPOCHS = 30
@@ -58,8 +57,7 @@ def adapt_to_images(
     distributed.lead(
         lambda: deadline.require(2 + 10 * step + 7 * review, f"pretrain with {method}")
     )
-    with torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(seed)
+    with seeded(seed):
         objective: Objective
         if method == "mae":
             objective = MaeObjective(model, train, held_out, mae_decoder(_origin(model)))
@@ -74,11 +72,10 @@ def adapt_to_images(
         seed=seed,
         reviews=_REVIEWS,
     )
-    description = f"Pretraining with {method.upper()}"
     run = run_loop(
         objective,
         plan,
-        description=description,
+        description=f"Pretraining with {method.upper()}",
         device=distributed.kind,
         checkpoint=run_state.file(method),
     )
@@ -87,26 +84,15 @@ def adapt_to_images(
             f"pretraining stopped before anything was worth keeping, because {run.stopped}: "
             "give more varied images, or train on the model as it is"
         )
-    record = Step(
-        action="pretrain",
-        new_grid=model.contract.grid,
-        new_patch=model.contract.patch,
-        tensors=trained_fates(start, model),
-        details={
-            "method": method,
-            "images": len(train),
-            "steps": run.steps,
-            "batch_size": batch_size,
-            "seed": seed,
-            "stopped": run.stopped,
-        },
-    )
+    settings = {"method": method, "images": len(train), "batch_size": batch_size, "seed": seed}
+    details = {**settings, "steps": run.steps, "stopped": run.stopped}
+    record = training_step("pretrain", start, model, details)
     picture = objective.picture() if isinstance(objective, MaeObjective) else None
     return Pretrained(model.recorded(record), run, picture)
 
 
 def _origin(model: Model) -> str:
-    """Where a decoder that suits the encoder may be. Once it has been trained, there is none."""
+    """The checkpoint that holds this encoder's decoder, or nothing if the encoder has changed."""
     untouched = all(step.action not in ("train", "pretrain", "shorten") for step in model.history)
     loaded = model.history[0]
     had_one = any(name.startswith("decoder.") for name in loaded.tensors)

@@ -1,27 +1,25 @@
-"""The frozen stage: heads on cached features, which also settle the head's kind and the depth."""
+"""Linear probes on cached features, which also choose the kind of head and the depth."""
 
 import math
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 
-from vitfit.evaluation.metrics import class_weights
 from vitfit.models.families import patch_map
 from vitfit.models.model import Model
 from vitfit.models.surgery import head_names, shortened, with_head
-from vitfit.task import task_of
+from vitfit.task import Task
 from vitfit.training.cache import DiskCache
-from vitfit.training.distributed import Distributed
 from vitfit.training.examples import Examples, reading
 from vitfit.training.loop import Objective, Plan, run_loop
+from vitfit.training.run_state import RunState
 from vitfit.training.sampling import Batch
+from vitfit.training.stage import Stage
 
 _BATCH = 32
 _STATISTICS_ROWS = 30_000
@@ -29,7 +27,7 @@ _ODDNESS_PRIOR = 4.0
 _GUESSING = 0.93
 """The share of a blind guess's loss above which a head has learned nothing of use."""
 _DEPTH_PRICE = 0.3
-"""The share by which the whole encoder must lower the validation loss, against none of it."""
+"""The validation loss is raised by this share at full depth, and in proportion at less."""
 
 
 @dataclass(frozen=True)
@@ -51,11 +49,18 @@ class Probe:
     loss: float
 
     @property
-    def learned(self) -> bool:
-        """Whether it beats guessing on validation data. If not, it knows its images by heart."""
-        return self.loss < _GUESSING * math.log(len(self.bias))
+    def stage(self) -> Stage:
+        name = f"linear probe, {self.tap.head} head"
+        return Stage(name, self.tap.blocks, self.steps, self.seconds, self.accuracy)
 
-    def forgotten(self) -> "Probe":
+    def beats_guessing(self, task: Task) -> bool:
+        """On validation data. A head that does not has only memorised its training images."""
+        blind = torch.zeros(1, len(self.bias))
+        return self.loss < _GUESSING * float(
+            task.learning.loss(blind, task.learning.beliefs(blind))
+        )
+
+    def near_zero(self) -> "Probe":
         return replace(self, weight=0.01 * self.weight, bias=0.01 * self.bias)
 
     def installed(self, model: Model, labels: Sequence[str]) -> Model:
@@ -87,7 +92,7 @@ def feature_bytes(model: Model, taps: Sequence[Tap]) -> int:
 
 
 def best_probe(probes: Sequence[Probe], depth: int) -> Probe:
-    """Blocks cost training and serving time, so they must earn their place."""
+    """Blocks cost training and serving time, so a deeper probe must have a clearly lower loss."""
     return min(probes, key=lambda p: (p.loss + 0.1) * (1 + _DEPTH_PRICE * p.tap.blocks / depth))
 
 
@@ -97,28 +102,26 @@ def run_probes(
     train: Examples,
     validation: Examples,
     *,
-    distributed: Distributed,
+    run_state: RunState,
     seed: int,
     seconds: float,
-    folder: Path | None,
 ) -> list[Probe]:
     """Read every image once, then fit and score a head at each tap, all of them in `seconds`."""
-    reader = _Reader(model, taps, train.contract.labels)
-    learned, held = (reader.cache(part, distributed, folder) for part in (train, validation))
+    reader, distributed = _Reader(model, taps, train.contract.labels), run_state.distributed
+    learned, held = (reader.cache(part, run_state) for part in (train, validation))
     steps = int(np.clip(5 * len(train) / _BATCH, 150, 600))
-    weights = class_weights(train.truth).tolist()
     plan = Plan(
         examples=len(train),
         batch_size=_BATCH,
         steps=steps,
         seconds=max(seconds / len(taps), 1.0),
         seed=seed,
-        weights=weights,
+        weights=train.weights(),
     )
     probes = []
     for tap in taps:
         started = time.monotonic()
-        objective = _FrozenHead(learned.pop(tap), train, tap)
+        objective = _LinearProbe(learned.pop(tap), train)
         run = run_loop(
             objective, plan, description=f"Fitting a {tap.head} head", device=distributed.kind
         )
@@ -126,9 +129,7 @@ def run_probes(
             weight, bias = objective.linear()
             rows = (_features(held[tap], [index]) for index in range(len(validation)))
             logits = torch.cat([(row @ weight + bias).logsumexp(dim=1) for row in rows])
-        fit = task_of(train.contract).calibration.calibrate(
-            logits.numpy(), validation.truth, train.truth
-        )
+        fit = train.task.calibration.calibrate(logits.numpy(), validation.truth, train.truth)
         taken = time.monotonic() - started
         probes.append(Probe(tap, weight.T, bias, run.steps, taken, fit.accuracy, fit.loss))
     return distributed.agree(probes)
@@ -164,20 +165,19 @@ class _Reader(nn.Module):
 
         return {tap: features(tap) for tap in self.taps}
 
-    def cache(
-        self, examples: Examples, distributed: Distributed, folder: Path | None
-    ) -> dict[Tap, DiskCache]:
-        caches = {tap: DiskCache(folder) for tap in self.taps}
-        with reading(self, distributed.device):
+    def cache(self, examples: Examples, run_state: RunState) -> dict[Tap, DiskCache]:
+        caches = {tap: DiskCache(run_state.folder) for tap in self.taps}
+        device = run_state.distributed.device
+        with reading(self, device):
             for indices, pixels in examples.batches("Reading frozen features"):
-                for tap, features in self(examples.inputs(pixels, distributed.device)).items():
+                for tap, features in self(examples.inputs(pixels, device)).items():
                     rows = features.clamp(-6e4, 6e4).half().cpu().numpy()
                     for index, row in zip(indices, rows, strict=True):
                         caches[tap].put(index, row)
         return caches
 
 
-class _FrozenHead(Objective):
+class _LinearProbe(Objective):
     """A linear head, learned in whitened coordinates, where a rare direction is as easy as any.
 
     A patch head has to find the one patch in hundreds that explains the label, and from a cold
@@ -189,9 +189,9 @@ class _FrozenHead(Objective):
     whitening: Tensor
     oddness: Tensor
 
-    def __init__(self, disk: DiskCache, examples: Examples, tap: Tap) -> None:
+    def __init__(self, disk: DiskCache, examples: Examples) -> None:
         super().__init__()
-        self.disk, self.truth = disk, torch.from_numpy(examples.truth)
+        self.disk, self.examples = disk, examples
         count, classes = len(examples), len(examples.contract.labels)
         tokens, width = disk.take([0]).shape[1:]
         stride = math.ceil(count * tokens / _STATISTICS_ROWS)
@@ -226,7 +226,8 @@ class _FrozenHead(Objective):
             evidence = (_features(self.disk, batch.indices).to(self.device) @ weight + bias).mT
             favour = _ODDNESS_PRIOR * max(1 - 2 * batch.fraction, 0) * self.oddness[batch.indices]
             logits = (evidence + favour[:, None]).contiguous().logsumexp(dim=2)
-            loss = functional.cross_entropy(logits, self.truth[batch.indices].to(self.device))
+            beliefs = self.examples.beliefs(batch.indices).to(self.device)
+            loss = self.examples.task.learning.loss(logits, beliefs)
             return loss + self.penalty * self.weight.square().sum()
 
 

@@ -14,7 +14,7 @@ _HEAD_RATE = 1e-3
 _LOWEST_SHARE = 0.6
 _WEIGHT_DECAY = 0.05
 _BATCH_NORM_BOOST = 3.5
-"""Batch norm undoes most of what a step does to a layer's output, so it needs bolder steps."""
+"""Batch norm undoes most of what a step does to a layer's output, so it needs a higher rate."""
 
 
 def peak_rate(model: Model) -> float:

@@ -42,7 +42,7 @@ class Recipe:
         for label in self.min_recall:
             if label not in splits.train.classes:
                 raise InputError(
-                    f"a least recall is set for {label!r}, which is not a class: use one of "
+                    f"a minimum recall is set for {label!r}, which is not a class: use one of "
                     f"{', '.join(splits.train.classes)}"
                 )
             if label not in splits.validation.classes:

@@ -1,17 +1,26 @@
 """What a training leaves in a model's history and attachments."""
 
-from vitfit.bundle import Fate
+from typing import Any, Literal
+
+from vitfit.bundle import Fate, Step
 from vitfit.data.leaks.duplicates import TRAINED_ON, Fingerprints
 from vitfit.models.model import Model
 
 
-def trained_fates(before: Model, after: Model, also: tuple[str, ...] = ()) -> dict[str, Fate]:
-    """A tensor was trained if it changed, or if its name starts with one of `also`."""
-    old = before.tensors()
-    return {
+def training_step(
+    action: Literal["train", "pretrain"],
+    before: Model,
+    after: Model,
+    details: dict[str, Any],
+    also: tuple[str, ...] = (),
+) -> Step:
+    """A tensor counts as trained if it changed, or if its name starts with one of `also`."""
+    old, grid, patch = before.tensors(), after.contract.grid, after.contract.patch
+    fates: dict[str, Fate] = {
         name: "trained" if name.startswith(also) or not tensor.equal(old[name]) else "copied"
         for name, tensor in after.tensors().items()
     }
+    return Step(action=action, new_grid=grid, new_patch=patch, tensors=fates, details=details)
 
 
 def having_seen(model: Model, seen: Fingerprints) -> dict[str, bytes]:

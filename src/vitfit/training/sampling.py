@@ -1,10 +1,23 @@
 """Which examples a step sees. It depends on the seed and the step alone, so a run can resume."""
 
-from collections.abc import Sequence
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
+
+_GLOBAL_GENERATOR = threading.RLock()
+
+
+@contextmanager
+def seeded(seed: int) -> Iterator[None]:
+    """Seed torch's global generator for this block. Threads share it, so they take turns."""
+    with _GLOBAL_GENERATOR, torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(seed)
+        yield
 
 
 @dataclass(frozen=True)
@@ -13,9 +26,11 @@ class Batch:
 
     indices: list[int]
     generators: list[np.random.Generator]
-    """One an example. Draw augmentation from these and any number of processes agree."""
+    """One for each example. Draws from these do not depend on the number of processes."""
     fraction: float
-    """How much of the run is behind, from 0 to 1."""
+    """How much of the run is done, from 0 to 1. It is not yet known in `Objective.prepare`."""
+    tensors: tuple[torch.Tensor, ...] = ()
+    """What `Objective.prepare` made. The loop moves them to the device."""
 
 
 class Sampler:
@@ -39,7 +54,7 @@ class Sampler:
     def _shuffled(self, epoch: int) -> NDArray[np.intp]:
         if epoch != self._epoch:
             generator = np.random.default_rng([self._seed, 0, epoch])
-            # Evenly spaced draws give each example its share to within one, which dice would not.
+            # Evenly spaced draws give each example its share to within one; random ones would not.
             draws = np.arange(self._examples) + generator.uniform(0.001, 0.999)
             self._epoch = epoch
             self._order = generator.permutation(np.searchsorted(self._edges, draws))

@@ -6,7 +6,6 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from vitfit.images.preprocess import Pixels, normalise
 from vitfit.models.model import Model
 from vitfit.training.labels import LabelObjective
 
@@ -20,29 +19,22 @@ class TeacherObjective(LabelObjective):
 
     def __init__(self, teacher: Model, *args: Any, **keywords: Any) -> None:
         super().__init__(*args, **keywords)
-        self.teacher, self.teaching = teacher.module, teacher.contract
-        self.classes = [self.teaching.labels.index(label) for label in self.model.contract.labels]
+        self.teacher = teacher.module
+        self.contracts.append(teacher.contract)
+        self.classes = [teacher.contract.labels.index(name) for name in self.model.contract.labels]
 
-    def loss(self, pixels: Pixels, targets: Tensor, offsets: Tensor) -> Tensor:
-        inputs = self.examples.inputs(list(pixels), self.device)
-        encoder = self.model.encoder
+    def loss(self, beliefs: Tensor, offsets: Tensor, *inputs: Tensor) -> Tensor:
+        encoder, loss = self.model.encoder, self.task.learning.loss
         if self.model.head == "plain" and self.model.contract.prefix.distillation_tokens:
-            tokens = encoder.forward_features(inputs)
+            tokens = encoder.forward_features(inputs[0])
             from_labels, from_teacher = encoder.head(tokens[:, 0]), encoder.head_dist(tokens[:, 1])
         else:
-            from_labels = from_teacher = self.network(inputs)
-        answers = self._answers(pixels, offsets)
-        return (
-            functional.cross_entropy(from_labels.float() + offsets, targets)
-            + functional.cross_entropy(from_teacher.float() + offsets, answers)
-        ) / 2
+            from_labels = from_teacher = self.network(inputs[0])
+        answers = self._answers(inputs[1], offsets)
+        return (loss(from_labels + offsets, beliefs) + loss(from_teacher + offsets, answers)) / 2
 
     @torch.no_grad()
-    def _answers(self, pixels: Pixels, offsets: Tensor) -> Tensor:
-        inputs = torch.from_numpy(normalise(pixels, self.teaching)).to(self.device)
-        if self.teaching.size != self.model.contract.size:
-            inputs = functional.interpolate(
-                inputs, self.teaching.size, mode="bilinear", antialias=True
-            )
-        answers: Tensor = (self.teacher(inputs)[:, self.classes] + offsets).argmax(dim=1)
-        return answers
+    def _answers(self, inputs: Tensor, offsets: Tensor) -> Tensor:
+        if (size := self.contracts[1].size) != self.model.contract.size:
+            inputs = functional.interpolate(inputs, size, mode="bilinear", antialias=True)
+        return self.task.learning.hard_beliefs(self.teacher(inputs)[:, self.classes] + offsets)

@@ -17,7 +17,7 @@ from vitfit.training.recipe import Augment
 from vitfit.training.sampling import Batch
 
 CLEAR_LEAD = 25.0
-"""In points over chance. A share of a smaller lead is within the noise of a few images."""
+"""In points over chance. Below this lead, losing a part of it cannot be told from noise."""
 _PASSES_PER_TRAINED_IMAGE = 0.45
 """The most that vetting may cost. Training on an image costs about 3.2 forward passes."""
 _ROUNDS = 5
@@ -26,7 +26,7 @@ _VETTED_SHARE = 0.7
 _IMAGES_A_CLASS = 6
 _FEWEST_IMAGES, _MOST_IMAGES = 16, 1000
 _UNCHANGED_SHARE = 0.15
-"""These images compare all the classes, and teach a distinction that vetting has overlooked."""
+"""The share of images left unchanged. They teach any distinction that a transform erases."""
 _LEFT_OUT = -1e4
 
 
@@ -67,14 +67,14 @@ class AugmentationPolicy(nn.Module):
         distributed: Distributed,
         plan: Plan,
         run: Run,
-    ) -> None:
-        """Replace the findings, a few times in a stage and as far as its length pays for."""
+    ) -> bool:
+        """Vet the transforms again if that is due and the stage can afford it. True if it did."""
         if not run.steps:
             self.due.zero_()  # The first step shows how many the clock will allow.
-            return
+            return False
         if self.mode != "auto" or run.fraction < self.due:
-            return
-        # The passes that the whole stage would pay for, were the rounds spread over all of it.
+            return False
+        # `rate` is the forward passes that vetting may spend for each unit of `run.fraction`.
         rate = _PASSES_PER_TRAINED_IMAGE * plan.batch_size * run.steps / run.fraction
         rate /= _VETTED_SHARE
         affordable = rate * (_VETTED_SHARE - run.fraction) / PASSES_EACH
@@ -84,7 +84,7 @@ class AugmentationPolicy(nn.Module):
         wanted = min(wanted, len(validation), _MOST_IMAGES)
         # Findings are never replaced by ones that rest on far fewer images.
         if affordable < (0.8 * wanted if self.harmless.any() else min(wanted, _FEWEST_IMAGES)):
-            return
+            return False
         harmless, confusion, passes = vet(
             network, validation, int(min(wanted, affordable)), distributed
         )
@@ -93,6 +93,7 @@ class AugmentationPolicy(nn.Module):
         self.rivalry.copy_(torch.from_numpy(rivalry + _UNCHANGED_SHARE * np.eye(self.classes)))
         self.harmless.copy_(torch.from_numpy(harmless))
         self.due.fill_(run.fraction + max(passes / rate, _VETTED_SHARE / _ROUNDS))
+        return True
 
     def views(self, examples: Examples, batch: Batch) -> Iterator[tuple[Pixels, Floats]]:
         """Each image as it is to be learned, and the offsets that its loss adds to the logits.

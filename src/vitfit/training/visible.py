@@ -8,7 +8,7 @@ from vitfit.models.families import Encoder
 
 
 def can_skip_patches(encoder: Encoder) -> bool:
-    """With a position table a token carries its own place. Other schemes need the whole grid."""
+    """An absolute position embedding travels with its token. Other kinds need the whole grid."""
     return isinstance(encoder, VisionTransformer)
 
 

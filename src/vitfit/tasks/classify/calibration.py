@@ -1,7 +1,7 @@
-"""Making confidences mean what they say, and meeting a least recall, on validation data."""
+"""Calibrating confidences, and setting thresholds for a minimum recall, on validation data."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,7 +12,7 @@ from vitfit.evaluation.metrics import balanced_accuracy, class_weights
 from vitfit.progress import log
 from vitfit.runtime import Floats
 from vitfit.task import Calibration
-from vitfit.tasks.classify.decision import decide, softmax, with_priors
+from vitfit.tasks.classify.decision import decide, prior_odds, softmax, with_priors
 
 Classes = NDArray[np.intp]
 
@@ -22,15 +22,15 @@ _SURE = 0.9
 
 
 def calibrate(logits: Floats, truth: Classes, trained_on: Classes) -> Calibration:
-    """Fit a temperature, and one tilt against the classes that training saw most of.
+    """Fit a temperature, and the strength of a logit adjustment in favour of the rare classes.
 
-    Even under balanced sampling, a model learns a rare class's few objects by heart and gives all
-    else to the common class. Two numbers are few enough for a small validation set to settle.
+    Even under balanced sampling, a model memorises a rare class's few objects and assigns the rest
+    to the common class. Two parameters are few enough to fit on a small validation set.
     """
     classes = logits.shape[1]
     rarity = -np.log(np.bincount(trained_on, minlength=classes).clip(min=1))
     rarity -= rarity.mean()
-    # One imagined mistake keeps a perfect validation score from asking for certainty.
+    # Labels are smoothed, or a perfect validation score would drive the temperature to zero.
     doubt = 1 / (len(truth) + 2)
     targets = (1 - doubt) * (truth[:, None] == np.arange(classes)) + doubt / classes
     targets *= class_weights(truth)[:, None]
@@ -40,9 +40,9 @@ def calibrate(logits: Floats, truth: Classes, trained_on: Classes) -> Calibratio
         changed = logits * np.exp(-point[0]) + point[1] * rarity
         return float(-(targets * special.log_softmax(changed, axis=1)).sum())
 
-    # A class that validation lacks would be tilted away for free.
-    tilt = 2.0 if len(np.unique(truth)) == classes else 0.0
-    best = optimize.minimize(loss, np.zeros(2), bounds=[(-2.5, 2.5), (0.0, tilt)])
+    # If validation lacks a class, nothing there would stop the adjustment from suppressing it.
+    strongest = 2.0 if len(np.unique(truth)) == classes else 0.0
+    best = optimize.minimize(loss, np.zeros(2), bounds=[(-2.5, 2.5), (0.0, strongest)])
     temperature, shifts = math.exp(best.x[0]), (best.x[1] * rarity).astype(np.float32)
     answers = (logits / temperature + shifts).argmax(axis=1)
     return Calibration(temperature, shifts, balanced_accuracy(truth, answers), float(best.fun))
@@ -78,8 +78,8 @@ def with_thresholds(
 ) -> Contract:
     """The contract with the highest thresholds that give each class its recall, in points.
 
-    The rank is a tolerance limit's, so new images reach that recall nine times in ten. Where there
-    are too few images for that, a threshold catches them all, and one that was lower stays.
+    A threshold is a 90% tolerance limit, so new images reach the recall nine times in ten. With too
+    few images for that, it is set to catch them all, unless the contract has a lower one.
     """
     probabilities, thresholds = with_priors(softmax(logits), contract), dict(contract.thresholds)
     wanted = {
@@ -92,7 +92,7 @@ def with_thresholds(
         scores = np.sort(probabilities[truth == index, index])
         missable = special.bdtrc(np.arange(len(scores)), len(scores), 1 - points / 100)
         rank = int((missable >= _SURE).sum())
-        # A little lower, so that rounding on another processor cannot lose the image that set it.
+        # A little lower, so that rounding on another CPU cannot lose the image that set it.
         found = min(0.9 * float(scores[max(rank, 1) - 1]), 0.5)
         thresholds[label] = found if rank else min(found, thresholds.get(label, 1))
         if not rank and label not in contract.thresholds:
@@ -108,3 +108,13 @@ def with_thresholds(
         if (recall := 100 * np.mean(answers[truth == index] == index)) < points:
             log.warning("%r reaches a recall of only %.0f%% beside other thresholds", label, recall)
     return contract
+
+
+def with_thresholds_of(new: Contract, old: Contract, labels: Iterable[str]) -> Contract:
+    """A threshold applies to probabilities that include the priors, so it moves with them."""
+    thresholds = {}
+    for label in labels:
+        index, threshold = new.labels.index(label), old.thresholds[label]
+        odds = threshold * float(prior_odds(new)[index] / prior_odds(old)[index])
+        thresholds[label] = odds / (odds + 1 - threshold)
+    return new.changed(thresholds=thresholds)

@@ -3,9 +3,15 @@
 from torch import Tensor
 from torch.nn import functional
 
+EXCLUSIVE = True
+
 
 def beliefs(logits: Tensor) -> Tensor:
     return logits.float().softmax(dim=1)
+
+
+def hard_beliefs(logits: Tensor) -> Tensor:
+    return certain(logits.argmax(dim=1), logits.shape[1])
 
 
 def certain(targets: Tensor, classes: int) -> Tensor:

@@ -4,7 +4,8 @@ import torch
 
 from tests.tiny import tiny_model
 from vitfit.models.surgery import fold_calibration, with_distillation_token
-from vitfit.tasks.classify.calibration import Calibration, calibrate, with_thresholds
+from vitfit.task import Calibration
+from vitfit.tasks.classify.calibration import calibrate, with_thresholds
 from vitfit.tasks.classify.decision import decide, softmax
 
 
@@ -36,11 +37,11 @@ def test_calibration_folds_into_any_head(kind):
             assert np.allclose(model.module(batch), expected, atol=1e-5)
 
 
-def test_a_threshold_meets_its_recall_on_new_images():
-    contract, recalls = tiny_model().contract, []
-    for seed in range(30):
-        logits, truth = drawn_logits(300, seed)
-        fitted = with_thresholds(contract, logits, truth, {"hole": 95})
-        logits, truth = drawn_logits(1000, 100 + seed)
-        recalls.append(np.mean(decide(logits, fitted)[truth == 1] == 1))
-    assert np.mean(np.array(recalls) >= 0.95) >= 0.85 and np.mean(recalls) < 0.99
+def test_a_threshold_meets_its_recall_on_new_images_nine_times_in_ten():
+    contract = tiny_model().contract
+    new_logits, new_truth = drawn_logits(60_000, seed=1000)
+    holes = new_logits[new_truth == 1]
+    fitted = (with_thresholds(contract, *drawn_logits(300, n), {"hole": 95}) for n in range(100))
+    recalls = np.array([np.mean(decide(holes, each) == 1) for each in fitted])
+    assert np.mean(decide(holes, contract) == 1) < 0.8
+    assert np.mean(recalls >= 0.95) >= 0.9 and recalls.mean() < 0.99
