@@ -5,10 +5,10 @@ import sys
 import numpy as np
 import pytest
 import torch
+from PIL import Image
 
 import vitfit
 from tests.checkpoints import save_timm
-from tests.marks import draw_marks
 from tests.tiny import tiny_bundle
 from vitfit.images.preprocess import load_pixels, normalise
 from vitfit.training import labels, loop, probe, rates
@@ -35,14 +35,23 @@ def last_stage_wins(monkeypatch):
     monkeypatch.setattr(labels.LabelObjective, "review", lambda self: 1000.0 - self.frozen_blocks)
 
 
+def draw_stripes(folder, count, seed):
+    """Faint stripes under noise. Half are inverted, so no linear function of the pixels helps."""
+    random = np.random.default_rng(seed)
+    for label, along in zip(("across", "down"), np.indices((32, 48, 3)), strict=False):
+        (folder / label).mkdir(parents=True)
+        for number in range(count):
+            pixels = random.normal(128 + 8 * (-1) ** (along + number), 40).clip(0, 255)
+            Image.fromarray(pixels.astype(np.uint8)).save(folder / label / f"{number}.png")
+    return folder
+
+
 def test_fine_tuning_beats_the_linear_probe(pretrained, tmp_path):
-    """A random encoder's class token barely responds to a small mark until the encoder learns."""
-    data = draw_marks(tmp_path, objects=80, size=(32, 48), side=5)
-    draw_marks(tmp_path, objects=40, seed=1, size=(32, 48), side=5, name="test.csv")
-    train(pretrained, data, tmp_path / "probe", head="plain", unfreeze="none")
-    result = train(pretrained, data, tmp_path / "tuned", head="plain", steps=400)
-    assert [stage.name for stage in result.report.stages if stage.kept] == ["all blocks"]
-    assert score(tmp_path / "probe", data) < 75 and score(tmp_path / "tuned", data) > 90
+    data, test = draw_stripes(tmp_path / "train", 80, 0), draw_stripes(tmp_path / "test", 50, 1)
+    vitfit.train(pretrained, data, tmp_path / "linear", head="plain", unfreeze="none")
+    vitfit.train(pretrained, data, tmp_path / "tuned", head="plain", steps=400)
+    linear, tuned = vitfit.eval([tmp_path / "linear", tmp_path / "tuned"], test).models
+    assert linear.balanced_accuracy.value < 75 and tuned.balanced_accuracy.value > 92
 
 
 @pytest.mark.usefixtures("last_stage_wins")
@@ -54,7 +63,8 @@ def test_preparing_batches_ahead_changes_no_bit(pretrained, marks, tmp_path, mon
             images = marks.parent / "images"
             vitfit.pretrain(pretrained, images, tmp_path / name, method=augment, steps=12)
         else:
-            result = train(pretrained, marks, tmp_path / name, augment=augment, steps=70)
+            steps = 70 if augment == "auto" else 12  # Vetting needs a longer run.
+            result = train(pretrained, marks, tmp_path / name, augment=augment, steps=steps)
             assert result.report.stages[-1].kept
     assert largest_gap(tmp_path / "serial", tmp_path / "ahead") == 0
 

@@ -68,7 +68,7 @@ class LabelObjective(Objective):
         return replace(batch, tensors=(beliefs, offsets, *inputs))
 
     def forward(self, batch: Batch) -> Tensor:
-        with _taking_statistics(self.network) if len(batch.indices) > 1 else nullcontext():
+        with _training_batch_norms(self.network) if len(batch.indices) > 1 else nullcontext():
             return self.loss(*batch.tensors)
 
     def loss(self, beliefs: Tensor, offsets: Tensor, *inputs: Tensor) -> Tensor:
@@ -86,7 +86,7 @@ class LabelObjective(Objective):
 
 
 @contextmanager
-def _taking_statistics(network: nn.Module) -> Iterator[None]:
+def _training_batch_norms(network: nn.Module) -> Iterator[None]:
     """Put the batch norms that learn in train mode, since their statistics are of other data."""
     norms = [
         layer

@@ -24,7 +24,7 @@ CHECKPOINT_SECONDS = 30.0
 _EMA_SHARE = 0.25
 """The time constant of the weights' exponential moving average (EMA), as a share of the run."""
 _THREADS = {"cpu": 1, "accelerator": 4}
-"""The threads that prepare batches. With one, each batch is prepared when its step needs it."""
+"""The threads that prepare batches. One means the loop's own, with nothing prepared ahead."""
 
 
 class Objective(nn.Module):
