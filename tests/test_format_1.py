@@ -37,6 +37,12 @@ def test_the_bundle_opens_whole_and_answers_as_it_did(cli, registry):
     assert [step.action for step in model.history][-2:] == ["train", "optimize"]
 
 
+def test_copies_of_its_training_images_are_not_said_to_be_ruled_out(registry, marks):
+    verdict = vitfit.gate(registry / "versions" / "2", data=marks, group="sheet").verdict
+    (rule,) = (rule for rule in verdict.rules if rule.name == "leaks")
+    assert rule.outcome != "pass"
+
+
 def test_its_verdict_and_training_record_still_count(registry):
     vitfit.release.rollback(registry=registry)
     assert (

@@ -18,6 +18,7 @@ from vitfit.models.checkpoint import Checkpoint
 from vitfit.models.hub import HubFolder
 from vitfit.models.loading import load_model, model_from
 from vitfit.runtimes.pytorch.session import TorchSession
+from vitfit.runtimes.saving import save_bundle
 from vitfit.workflows import size_latency
 
 
@@ -148,7 +149,7 @@ def tiny_swin(window=4):
 @pytest.mark.parametrize("method", ["auto", "timm", "transformers", "torchvision"])
 def test_a_resized_swin_is_counted_with_the_windows_that_it_has(tmp_path, method, window):
     resized = resize(tiny_swin(window), (16, 128), method=method)
-    resized.save(tmp_path)
+    save_bundle(resized, tmp_path)
     (cost,) = vitfit.cost(tmp_path)
     assert cost.flops == pytest.approx(counted_flops(resized.module, cost.size), rel=0.002)
 
@@ -158,7 +159,7 @@ def test_the_swin_that_is_timed_is_the_one_that_is_counted(tmp_path, monkeypatch
     monkeypatch.setattr(
         size_latency, "TorchSession", lambda m, _: timed.append(m) or TorchSession(m)
     )
-    tiny_swin().save(tmp_path)
+    save_bundle(tiny_swin(), tmp_path)
     (cost,) = vitfit.cost(tmp_path, size=(96, 128), measure=True)
     assert cost.flops == pytest.approx(counted_flops(timed[0].module, cost.size), rel=0.002)
 

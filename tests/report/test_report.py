@@ -14,6 +14,7 @@ import vitfit
 from tests.colours import colour_files
 from tests.two_views import LABELS, middle_view, whole_view, write_test
 from vitfit.bundle import open_bundle
+from vitfit.compression.config import Candidate, Optimisation
 from vitfit.data.dataset import Dataset
 from vitfit.data.defects import Defect
 from vitfit.evaluation.accuracy import evaluate
@@ -26,6 +27,7 @@ from vitfit.report.pictures import thumbnail
 from vitfit.report.plots import Axis
 from vitfit.report.sight import sight
 from vitfit.report.write import write_report
+from vitfit.training.stage import Stage
 from vitfit.workflows.loaded_model import load_for_evaluation
 
 MARKUP = '"><script>console.error(1)</script><img src=x>'
@@ -34,12 +36,12 @@ SECTIONS = {
         splits=[records.Split(name="train", images=9, groups=3, classes={MARKUP: 9})], note=MARKUP
     ),
     "size_trials": [records.SizeTrial(size=(64, 48), score=91, chosen=True)],
-    "stages": [records.Stage(name=MARKUP, steps=30, seconds=4, score=88, kept=True)],
+    "stages": [Stage(name=MARKUP, blocks=None, steps=30, seconds=4, score=88, kept=True)],
     "learning_curves": [records.Curve(name=MARKUP, points=[(10, 50), (40, 80)])],
-    "optimisation": records.Optimisation(
+    "optimisation": Optimisation(
         candidates=[
-            records.Candidate(name=MARKUP, latency_ms=9, loss=0.4, estimated=True, chosen=True),
-            records.Candidate(name="int8", latency_ms=12, loss=None, rejected=MARKUP),
+            Candidate(name=MARKUP, latency_ms=9, loss=0.4, estimated=True, chosen=True),
+            Candidate(name="int8", latency_ms=12, loss=None, rejected=MARKUP),
         ],
         max_drop=1,
         max_latency_ms=10,

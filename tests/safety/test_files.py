@@ -20,7 +20,7 @@ from tests.marks import draw_marks
 from tests.tiny import tiny_bundle
 from tests.two_views import write_test
 from vitfit.bundle import checksum, open_bundle
-from vitfit.models.model import Model
+from vitfit.runtimes import saving
 from vitfit.training import loop, run_state
 
 FORMAT_1 = Path(__file__).parents[1] / "fixtures" / "registry-1" / "versions"
@@ -216,7 +216,9 @@ def test_all_that_fit_writes_can_be_replaced_even_without_its_manifests(run):
 
 def test_a_file_that_appears_during_a_run_is_kept_and_so_is_the_work(run, monkeypatch):
     shutil.copytree("model", "out")
-    on_first_call(monkeypatch, Model, "save", lambda: Path("out/notes.txt").write_text("mine"))
+    on_first_call(
+        monkeypatch, saving, "save_bundle", lambda: Path("out/notes.txt").write_text("mine")
+    )
     finished = run(RUNS["transfer"], "--overwrite")
     assert Path("out/notes.txt").read_text() == "mine"
     assert finished.status == 2 and "out.finished-1" in finished.err
@@ -242,7 +244,7 @@ def test_every_second_run_with_one_output_is_refused(run, monkeypatch, first):
             finished = run(command)
             assert finished.status == 2 and "another run" in finished.err, command
 
-    owner, name = (Model, "save") if first == "transfer" else (loop, "write_state")
+    owner, name = (saving, "save_bundle") if first == "transfer" else (loop, "write_state")
     tried = []
     on_first_call(monkeypatch, owner, name, lambda: tried.append(try_others()))
     finished = run(RUNS[first])

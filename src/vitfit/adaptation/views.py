@@ -1,6 +1,5 @@
 """The user's images, shown to two models of different sizes at once."""
 
-import math
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -13,6 +12,7 @@ from vitfit.contract import Contract
 from vitfit.geometry import Size
 from vitfit.images import stream
 from vitfit.images.preprocess import Pixels, load_pixels, normalise
+from vitfit.training.augment import random_crop
 from vitfit.training.examples import Examples
 
 _SPARE_DETAIL = 1.25
@@ -61,15 +61,3 @@ def random_view(
         weights = [share := random.uniform(0.5, 1), 1 - share]
     batches = [as_batch([scaled(crop, each) for crop in crops], each) for each in contracts]
     return [(torch.tensor(weights).view(-1, 1, 1, 1) * batch).sum(dim=0) for batch in batches]
-
-
-def random_crop(pixels: Pixels, random: np.random.Generator, areas: tuple[float, float]) -> Pixels:
-    """A crop whose share of the area lies between `areas`, mirrored half of the time."""
-    area, shape = random.uniform(*areas), math.exp(random.uniform(-0.25, 0.25))
-    height, width = (
-        max(1, round(side * min(1, math.sqrt(area * stretch))))
-        for side, stretch in zip(pixels.shape, (shape, 1 / shape), strict=False)
-    )
-    top = random.integers(pixels.shape[0] - height + 1)
-    left = random.integers(pixels.shape[1] - width + 1)
-    return pixels[top : top + height, left : left + width][:, :: random.choice([1, -1])]

@@ -3,13 +3,16 @@
 from pathlib import Path
 
 from vitfit.cli.output import print_line, print_table
-from vitfit.evaluation.drift import Audit, Shift, Source
+from vitfit.evaluation.drift import Audit, Shift, SourceDrift
 
 _SOURCES_SHOWN = 12
 
 
 def show(result: Audit, output: Path | None) -> None:
     verdict = "Drift" if result.drifted else "Too few to judge" if result.too_small else "No drift"
+    loss = result.overall.loss
+    if not result.drifted and loss and not loss.too_small and loss.low > 0:
+        verdict = "Accuracy is clearly lower, though the images look alike"
     print_line(
         f"{verdict}: {result.overall.images} new images against {result.reference_images} in the "
         "reference."
@@ -43,7 +46,7 @@ def _shift_row(shift: Shift) -> tuple[str, ...]:
     return shift.name, *means, *evidence, "drifted" * shift.drifted
 
 
-def _source_row(source: Source) -> tuple[object, ...]:
+def _source_row(source: SourceDrift) -> tuple[object, ...]:
     return (
         f"{source.column} {source.value}",
         source.images,

@@ -187,7 +187,7 @@ def fit(
                 ),
                 data=experiment.summary(note),
                 size_trials=size_trials,
-                stages=experiment.stages(best.trained),
+                stages=best.trained.stages,
                 learning_curves=tuple(curves),
                 optimisation=best.served.optimisation,
                 notes=tuple(run.notes),

@@ -7,7 +7,13 @@ from typing import Annotated
 import numpy as np
 
 from vitfit import bundle, options
-from vitfit.compression.config import DEFAULT_DROP, SearchConfig, check_drop
+from vitfit.compression.config import (
+    DEFAULT_DROP,
+    Candidate,
+    Optimisation,
+    SearchConfig,
+    check_drop,
+)
 from vitfit.data.attributes import absent_slices, check_slices
 from vitfit.data.dataset import Dataset
 from vitfit.data.leaks.duplicates import Fingerprints
@@ -20,7 +26,7 @@ from vitfit.images.files import find_images
 from vitfit.options import Option, Paths, listed
 from vitfit.release.policy import Policy, read_policy
 from vitfit.release.verdicts import remembered_policy
-from vitfit.report.records import Candidate, Optimisation, Report
+from vitfit.report.records import Report
 from vitfit.training.recipe import DEFAULT_TIME
 from vitfit.workflows.inherited import with_policy
 from vitfit.workflows.loaded_model import histories_of

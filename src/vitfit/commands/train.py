@@ -111,7 +111,7 @@ def train(
             title=f"{model} trained on {data}",
             data=experiment.summary(),
             size_trials=trials,
-            stages=experiment.stages(trained),
+            stages=trained.stages,
             notes=trained.notes,
         )
 

@@ -68,9 +68,6 @@ class SourceDrift(Record):
     """The reference's balanced accuracy minus this one, on the classes that both hold."""
 
 
-Source = SourceDrift
-
-
 class Audit(Record):
     drifted: bool
     too_small: bool

@@ -69,10 +69,8 @@ def least_depth(low: float, high: float, *, floats: bool = False) -> Scale:
 
 def window(low: float, high: float) -> Scale:
     """These values with room on both sides, so that what lies beyond them stands out."""
-    experiment = _HEADROOM * (high - low)
-    return Scale(
-        black=low - experiment if low < 0 else max(low - experiment, 0), white=high + experiment
-    )
+    room = _HEADROOM * (high - low)
+    return Scale(black=low - room if low < 0 else max(low - room, 0), white=high + room)
 
 
 def shared_range(ranges: Sequence[SampleRange]) -> FittedScale | None:

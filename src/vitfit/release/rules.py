@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from textwrap import shorten
 
 from vitfit.contract import Contract
-from vitfit.data.leaks.duplicates import Leak
+from vitfit.data.leaks.duplicates import Fingerprints, Leak
 from vitfit.evaluation.accuracy import Evaluation
 from vitfit.evaluation.compare import Comparison, PartChange
 from vitfit.evaluation.intervals import FEWEST_GROUPS, FEWEST_IMAGES, Estimate
@@ -197,7 +197,7 @@ def reference_output_rule(replay: Replay) -> Rule:
 
 
 def leak_rule(
-    leaks: Sequence[Leak], *, on_record: bool, unchecked_group: str | None, no_group: bool
+    leaks: Sequence[Leak], *, seen: Fingerprints | None, unchecked_group: str | None, no_group: bool
 ) -> Rule:
     """`unchecked_group` names the column that training grouped by, if the test data lacks it."""
     outcome: RuleOutcome = "pass"
@@ -209,7 +209,7 @@ def leak_rule(
         )
         if any(leak.kind == "group" for leak in leaks):
             detail += " If a group's name stands for another object here, give it a new name."
-    elif not on_record:
+    elif seen is None:
         outcome, detail = UNJUDGED, "The model has no record of training images to check against."
     elif unchecked_group:
         outcome = UNJUDGED if no_group else UNSETTLED
@@ -218,6 +218,12 @@ def leak_rule(
             "this data does not give, so other photos of the same objects would go unseen."
         )
         detail += "" if no_group else " Add it, or pass --no-group if every object here is new."
+    elif not seen.pictured:
+        outcome = UNJUDGED
+        detail = (
+            "No test image is a file that training saw, or in its group. Altered copies would go "
+            "unseen, since a bundle of format 1 keeps too little of each image: train it again."
+        )
     leaked = len({leak.tested for leak in leaks}) if outcome in ("pass", "fail") else None
     return Rule(
         name="leaks", outcome=outcome, detail=detail, figure=leaked, threshold=0, unit="leaked"

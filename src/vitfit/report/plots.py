@@ -5,8 +5,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal, NamedTuple, Self
 
+from vitfit.compression.config import Optimisation
 from vitfit.evaluation.intervals import Estimate
-from vitfit.report.records import Evidence, Optimisation
+from vitfit.report.records import Evidence
 from vitfit.report.tables import weakest
 
 MOST_PARTS = 40

@@ -4,8 +4,7 @@ from datetime import UTC, datetime
 
 from pydantic import Field
 
-from vitfit.compression.config import Candidate as Candidate
-from vitfit.compression.config import Optimisation as Optimisation
+from vitfit.compression.config import Optimisation
 from vitfit.contract import Contract, Record
 from vitfit.evaluation.accuracy import Evaluation
 from vitfit.evaluation.compare import Comparison
@@ -13,6 +12,7 @@ from vitfit.evaluation.intervals import Estimate
 from vitfit.evaluation.latency import Timing
 from vitfit.geometry import Size
 from vitfit.release.verdicts import Verdict
+from vitfit.training.stage import Stage
 
 
 def as_text(name: object) -> str:
@@ -93,15 +93,6 @@ class SizeTrial(Record):
     score: float
     """Balanced accuracy on validation data, in points, as are the scores below."""
     chosen: bool = False
-
-
-class Stage(Record):
-    name: str
-    blocks: int | None = None
-    steps: int
-    seconds: float
-    score: float
-    kept: bool = False
 
 
 class Curve(Record):

@@ -14,12 +14,11 @@ from vitfit.images.preprocess import Pixels
 from vitfit.models.model import Model
 from vitfit.models.surgery import plain_vit_args, shortened, with_distillation_token, with_head
 from vitfit.runtime import Floats
+from vitfit.task import task_name_for
 from vitfit.training.budget import Budget
-from vitfit.training.budget import least_seconds as least_seconds
 from vitfit.training.cache import spare_bytes
 from vitfit.training.examples import Examples
-from vitfit.training.finishing import Familiar, HeldOut, Outcome, finish
-from vitfit.training.finishing import Trained as Trained
+from vitfit.training.finishing import Familiar, HeldOut, Outcome, Trained, finish
 from vitfit.training.folds import scarce_folds
 from vitfit.training.labels import LabelObjective
 from vitfit.training.loop import Plan, Run, run_loop
@@ -44,7 +43,9 @@ _FAMILIAR = 200
 
 
 def knows_classes(model: Model, splits: Splits) -> bool:
-    return model.head_trained and set(model.contract.labels) == set(splits.train.classes)
+    contract, train = model.contract, splits.train
+    same = set(contract.labels) == set(train.classes) and contract.task == task_name_for(train)
+    return model.head_trained and same
 
 
 def finetune(
@@ -111,9 +112,10 @@ class _FineTuning:
         if teacher and recipe.head != "patch" and _takes_distillation_token(model):
             model = with_distillation_token(with_head(model, "plain", splits.train.classes))
             recipe = replace(recipe, head="plain")
+        self.keeps_head = knows_classes(model, splits) and recipe.head in ("auto", model.head)
+        model = replace(model, contract=model.contract.changed(task=task_name_for(splits.train)))
         self.source, self.recipe, self.teacher = model, recipe, teacher
         self.run_state, self.distributed = run_state, run_state.distributed
-        self.keeps_head = knows_classes(model, splits) and recipe.head in ("auto", model.head)
         self.labels = model.contract.labels if self.keeps_head else splits.train.classes
         contract = model.contract.changed(labels=self.labels, thresholds={}, priors=())
         self.train = Examples(splits.train, contract, run_state.folder)
@@ -133,7 +135,7 @@ class _FineTuning:
     def run(self) -> tuple[Outcome, Unfreeze, Model]:
         """The best model, how much of it was unfrozen, and the model that training ended on."""
         task, remember = self.train.task, self.run_state.remember
-        saved = remember("frozen", self._linear_probes)["probes"]
+        saved = remember("probes", self._linear_probes)["probes"]
         probes = [Probe(**{**each, "tap": Tap(**each["tap"])}) for each in saved]
         probe = best_probe(probes, self.source.depth)
         best = latest = probe.installed(self.source, self.labels)

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Literal, get_args
+from typing import Literal
 
 from vitfit.data.splits import Splits
 from vitfit.errors import InputError
@@ -29,14 +29,6 @@ class Recipe:
     kept_thresholds: tuple[str, ...] = ()
     """Classes whose thresholds stay, as the source does not say which recall they were set for."""
     seed: int = 0
-
-    def __post_init__(self) -> None:
-        for name, choices in (("head", Head), ("augment", Augment), ("unfreeze", Unfreeze)):
-            if (given := getattr(self, name)) not in get_args(choices):
-                raise InputError(f"{name} cannot be {given!r}: use {', '.join(get_args(choices))}")
-        for name in ("blocks", "steps", "batch_size"):
-            if (given := getattr(self, name)) is not None and given < 1:
-                raise InputError(f"{name} cannot be {given}: give at least 1")
 
     def check_against(self, splits: Splits) -> None:
         for label in self.min_recall:

@@ -1,7 +1,6 @@
 """From scored models to the part of a report that comes from the test data."""
 
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
 
 from vitfit.data.defects import find_defects
 from vitfit.evaluation.compare import Comparison
@@ -12,9 +11,6 @@ from vitfit.report.records import Evidence, Measured
 from vitfit.report.sight import sight
 from vitfit.workflows.evaluation_set import EvaluationSet, ScoredModel
 from vitfit.workflows.loaded_model import LoadedModel, other_differences
-
-if TYPE_CHECKING:
-    pass
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from vitfit.adaptation.channels import with_channels
@@ -18,14 +18,16 @@ from vitfit.images.framing import crop_to_learn_with, orientation_note, sizes_to
 from vitfit.images.locate import located_sizes
 from vitfit.models.model import Model
 from vitfit.progress import log
-from vitfit.report.records import Curve, DataSummary, SizeTrial, Split, Stage
+from vitfit.report.records import Curve, DataSummary, SizeTrial, Split
 from vitfit.runtime import Device
+from vitfit.task import task_of
+from vitfit.training.budget import least_seconds
 from vitfit.training.distributed import Distributed
 from vitfit.training.examples import Examples, balanced_sample
-from vitfit.training.finetune import Trained, finetune, knows_classes, least_seconds
+from vitfit.training.finetune import finetune, knows_classes
+from vitfit.training.finishing import Trained
 from vitfit.training.recipe import Recipe
 from vitfit.training.run_state import RunState, open_run_state
-from vitfit.training.vetting import CLEAR_LEAD
 
 _SIZE_PRICE = 0.04
 """The share by which each doubling of the pixels must lower the validation loss."""
@@ -178,8 +180,8 @@ class Experiment:
             for size, trial in zip(sizes, tried, strict=True)
         )
 
-    def teacher_for(self, student: Model, teacher: Model, deadline: Deadline) -> Model:
-        """`teacher` if it knows the classes; else it is trained first, on the same split."""
+    def teacher_for(self, student: Model, teacher: Model, deadline: Deadline) -> Model | None:
+        """`teacher` if it knows the classes. Else it is trained first, and kept if it learns."""
         teacher = _reading_like(teacher, student)
         if teacher.head_trained and set(self.splits.train.classes) <= set(teacher.contract.labels):
             return teacher
@@ -188,13 +190,11 @@ class Experiment:
         trained = experiment.train(
             "teacher", self.beside(teacher, student), deadline, to_serve=False
         )
-        if trained.score < 100 / len(self.splits.train.classes) + CLEAR_LEAD:
-            log.warning(
-                "the teacher scores only %.0f points on validation data, and will drag its student "
-                "down: train it for longer on its own, or leave it out",
-                trained.score,
-            )
-        return trained.model
+        chance = task_of(trained.model.contract).scoring.chance(len(self.splits.train.classes))
+        if trained.estimate.low > chance:
+            return trained.model
+        log.warning("the teacher is no better than chance on validation data, so it is left out")
+        return None
 
     def beside(self, other: Model, model: Model) -> Model:
         """`other` with the crop of `model`, and its size as nearly as the patch allows."""
@@ -230,10 +230,6 @@ class Experiment:
             if part is not None
         )
         return DataSummary(splits=splits, group=self.splits.record.group, note=note)
-
-    @staticmethod
-    def stages(trained: Trained) -> tuple[Stage, ...]:
-        return tuple(Stage(**asdict(stage)) for stage in trained.stages)
 
     def _thinned(self, train: int, validation: int) -> "Experiment":
         """Fewer images, for a training whose model is never served and so needs no thresholds."""

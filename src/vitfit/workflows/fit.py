@@ -18,7 +18,7 @@ from vitfit.release.policy import Policy
 from vitfit.report.records import Curve
 from vitfit.runtime import ONNX, Device
 from vitfit.runtimes.saving import save_bundle
-from vitfit.training.finetune import Trained
+from vitfit.training.finishing import Trained
 from vitfit.workflows.experiment import Experiment
 from vitfit.workflows.gate import BASELINE
 from vitfit.workflows.inherited import with_policy

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from textwrap import shorten
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -26,9 +26,6 @@ from vitfit.workflows.assessment import Assessment
 from vitfit.workflows.evaluation_set import EvaluationSet, ScoredModel, unchecked_group
 from vitfit.workflows.loaded_model import LoadedModel
 from vitfit.workflows.opening import resolved
-
-if TYPE_CHECKING:
-    pass
 
 BASELINE = "baseline"
 
@@ -195,7 +192,7 @@ def _own_rules(
         yield from rules.budget_rules(scored.timing, policy)
         yield rules.leak_rule(
             scored.leaks,
-            on_record=loaded.history.seen is not None,
+            seen=loaded.history.seen,
             unchecked_group=unchecked_group(dataset, loaded.history),
             no_group=no_group,
         )
