@@ -108,7 +108,9 @@ def prints_of(paths):
 
 def save_pairs(pairs, file):
     sheet = Image.new("RGB", (1600, 1200), "white")
-    for index, path in enumerate(path for pair in pairs[:: len(pairs) // 12 + 1] for path in pair):
+    for index, path in enumerate(
+        path for pair in pairs[:: (len(pairs) - 1) // 12 + 1] for path in pair
+    ):
         sheet.paste(Image.open(path).resize((260, 290)), (index % 6 * 266, index // 6 * 300))
     sheet.save(file)
 
@@ -117,16 +119,22 @@ def measure(data, options, folder):
     groups, random = read(data, options.group), np.random.default_rng(options.seed)
     paths = list(groups)
     seen = prints_of(paths)
-    print(f"{data}: {len(paths)} images")
+    start = time.process_time()
     links = [(paths[first], paths[second]) for first, second in find_copies(seen)]
+    each = (time.process_time() - start) * 1000 / len(paths)
+    print(f"{data}: {len(paths)} images, {each:.1f} ms each to search without their groups")
     alarms = [pair for pair in links if groups[pair[0]] != groups[pair[1]]]
     print(f"  links within groups {len(links) - len(alarms)}, across groups {len(alarms)}")
+    tested = {}
     if data.name == "train.csv" and not options.no_test:
-        leaks = find_leaks(seen, prints_of(read(data.with_name("test.csv"), ())))
-        alarms += [(leak.tested, leak.seen) for leak in leaks]
+        tested = read(data.with_name("test.csv"), options.group)
+        leaks = find_leaks(seen, prints_of(tested))
+        alarms += [(Path(leak.tested), Path(leak.seen)) for leak in leaks]
         print(f"  test.csv against it: {len(leaks)} alarms")
     if options.pairs and alarms:
-        save_pairs(alarms, options.pairs / f"{data.parent.name}-{data.stem}.png")
+        distinct = {frozenset(map((groups | tested).get, pair)): pair for pair in alarms}
+        print(f"  {len(distinct)} distinct pairs of groups")
+        save_pairs([*distinct.values()], options.pairs / f"{data.parent.name}-{data.stem}.png")
     related = DisjointSet(paths)
     for pair in links:
         related.merge(*pair)

@@ -71,8 +71,8 @@ def texture(seed, size=(160, 120)):
     return Image.fromarray(levels.clip(0, 255).astype(np.uint8))
 
 
-def noisy(picture, random):
-    levels = np.asarray(picture) + random.normal(0, 3, np.shape(picture))
+def noisy(picture, random, sigma=3):
+    levels = np.asarray(picture) + random.normal(0, sigma, np.shape(picture))
     return Image.fromarray(levels.clip(0, 255).astype(np.uint8))
 
 
@@ -107,6 +107,30 @@ def test_a_long_burst_is_one_group(textures, tmp_path):
     pairs = np.array(list(find_copies(prints_of(tmp_path, frames) + textures)))
     # Pairs hold no cycle, so 199 of them join 200 frames.
     assert (len(pairs), pairs.max()) == (199, 199)
+
+
+def test_noisy_frames_of_small_images_are_joined(tmp_path):
+    random = np.random.default_rng(0)
+    frames = [noisy(texture(at // 10, (80, 48)), random, 8) for at in range(60)]
+    pairs = list(find_copies(prints_of(tmp_path, frames)))
+    assert len(pairs) == 54
+    assert all(first // 10 == second // 10 for first, second in pairs)
+
+
+def test_a_burst_that_spans_two_groups_joins_them(textures, tmp_path):
+    random = np.random.default_rng(0)
+    frames = prints_of(tmp_path, [noisy(texture(50), random) for _ in range(24)])
+    pairs = list(find_copies(frames.grouped("item", "ab" * 12) + textures))
+    assert any(first % 2 != second % 2 for first, second in pairs)
+    assert np.max(pairs) < 24
+
+
+def test_a_black_ground_is_no_padding_even_if_the_object_is_cut_off(tmp_path):
+    disc = Image.new("L", (160, 160))
+    ImageDraw.Draw(disc).circle((80, 110), 85, 200)
+    tilted = texture(0).rotate(15)
+    thumbnails = prints_of(tmp_path, [disc, tilted]).records["thumbnail"]
+    assert [each.all() for each in thumbnails] == [True, False]
 
 
 def test_deep_images_of_a_narrow_range_keep_their_detail(tmp_path):

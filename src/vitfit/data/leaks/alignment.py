@@ -1,6 +1,5 @@
 """One thumbnail laid exactly over another, and how far their fine detail then differs."""
 
-from collections.abc import Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -8,26 +7,17 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import ndimage
 
-from vitfit.data.leaks.thumbnails import (
-    POINTS,
-    SIDE,
-    Floats,
-    Mask,
-    Thumbnail,
-    band,
-    blur,
-    even,
-    sample,
-)
+from vitfit.data.leaks.thumbnails import SIDE, Floats, Mask, Thumbnail, band, blur, even, sample
 
 _COARSE, _FINE = 1.6, 0.9
 """Sizes of detail, in cells: that by which two images are aligned, and that which is compared."""
 _LEAST_LIKENESS = (0.15, 0.3, 0.4, 0.5, 0.5, 0.5)
 """At each step of an alignment."""
 _LEAST_OVERLAP, _LEAST_COVER = 0.3, 0.2
-_CORNERS = POINTS[:, [0, SIDE - 1, -SIDE, -1]]
+_POINTS = np.vstack([*np.mgrid[:SIDE, :SIDE][::-1].reshape(2, -1), [1] * SIDE**2], dtype=np.float32)
+_CORNERS = _POINTS[:, [0, SIDE - 1, -SIDE, -1]]
 _INNER = np.pad(np.ones((SIDE - 2, SIDE - 2), bool), 1)
-_SPARSE = np.flatnonzero(_INNER.ravel() & ((POINTS[0] + 3 * POINTS[1]) % 8 == 0))
+_SPARSE = np.flatnonzero(_INNER.ravel() & ((_POINTS[0] + 3 * _POINTS[1]) % 8 == 0))
 """An even lattice of cells, which is enough to align coarse detail."""
 _DOUBLING = ndimage.zoom(np.eye(SIDE), (2 - 1 / SIDE, 1), np.float32, mode="mirror")
 """Puts a cubic spline's value between each two cells."""
@@ -35,11 +25,11 @@ _AFTER = np.eye(SIDE, k=1, dtype=np.float32)
 _SLOPE, _BEND = (_AFTER - _AFTER.T) / 2, _AFTER + _AFTER.T
 _BLOCKS = np.repeat(np.eye(8, dtype=np.float32), SIDE // 8, axis=1)
 
-
-class Alignment(NamedTuple):
-    pose: Floats
-    likeness: float
-    """The cosine of the two images' coarse detail."""
+SAME_POSE = np.eye(3, dtype=np.float32)
+Poses = dict[int, Floats]
+"""By image, 3 x 3: from the (x, y, 1) of the image that was asked about to that one's."""
+Alignment = tuple[Floats, float]
+"""A pose, and the cosine of the two images' coarse detail there."""
 
 
 class Overlay(NamedTuple):
@@ -59,20 +49,18 @@ class Overlay(NamedTuple):
     """Whether they differ no more than a copy does."""
 
 
-def align(
-    thumbnail: Thumbnail, others: Thumbnail, starts: Sequence[Floats]
-) -> dict[int, Alignment]:
-    """Gauss-Newton steps from each pose. By place, the likest first, less any that are unlike."""
-    points, detail = POINTS[:, _SPARSE], _coarse(thumbnail.tobytes())
+def align(thumbnail: Thumbnail, others: Thumbnail, starts: Poses) -> dict[int, Alignment]:
+    """Gauss-Newton steps from each pose. The most alike come first, and the unlike are left out."""
+    if not starts:
+        return {}
+    points, detail = _POINTS[:, _SPARSE], _coarse(thumbnail.tobytes())
     shown, detail = np.isfinite(detail.ravel()[_SPARSE]), np.nan_to_num(detail)
     slopes, own = _slopes(detail, _SPARSE), detail.ravel()[_SPARSE]
     products = (slopes[:, None] * slopes).reshape(36, -1).T
-    stack = np.array([_coarse(each.tobytes()) for each in others])
-    poses, likeness = np.array(starts, np.float32), np.zeros(len(others))
-    moving, overlap = np.arange(len(others)), _LEAST_OVERLAP * max(shown.sum(), len(own) / 3)
+    stack = np.array([_coarse(others[image].tobytes()) for image in starts])
+    poses, likeness = np.array([*starts.values()], np.float32), np.zeros(len(starts))
+    moving, overlap = np.arange(len(starts)), _LEAST_OVERLAP * max(shown.sum(), len(own) / 3)
     for least in _LEAST_LIKENESS:
-        if not len(moving):
-            break
         other = sample(stack, poses[moving, :2].swapaxes(0, 1) @ points, moving[:, None])
         shared = np.isfinite(other) & shown
         other, weights = np.where(shared, other, 0), shared.astype(np.float32)
@@ -84,12 +72,18 @@ def align(
         steps = np.linalg.solve(normal, (error @ slopes.T)[..., None]).reshape(-1, 2, 3)
         poses[moving] -= poses[moving, :, :2] @ steps
         moving = moving[(cosine > 0) & (np.abs(steps @ _CORNERS).max(axis=(1, 2)) > 0.2)]
-    return {
-        place: Alignment(poses[place], likeness[place])
-        for place in np.argsort(-likeness).tolist()
-        if likeness[place] > 0.5
-        and all(0.4 < scale < 2.5 for scale in np.linalg.svdvals(poses[place, :2, :2]))
-    }
+        if not len(moving):
+            break
+    found = np.argsort(-likeness)[: np.count_nonzero(likeness > _LEAST_LIKENESS[-1])]
+    scales, images = np.linalg.svdvals(poses[found, :2, :2]), list(starts)
+    found = found[(scales[:, 0] < 2.5) & (scales[:, 1] > 0.4)]
+    return {images[at]: (poses[at], likeness[at]) for at in found}
+
+
+def outline(thumbnail: Thumbnail, pose: Floats = SAME_POSE) -> Floats:
+    """The coarse detail at a lattice of cells in the frame that the pose leads to, or zero."""
+    points = np.linalg.inv(pose)[:2] @ _POINTS[:, _SPARSE]
+    return np.nan_to_num(sample(_coarse(thumbnail.tobytes()), points))
 
 
 def overlay(first: Thumbnail, second: Thumbnail, alignment: Alignment) -> Overlay | None:
@@ -101,19 +95,17 @@ def overlay(first: Thumbnail, second: Thumbnail, alignment: Alignment) -> Overla
     values = _DOUBLING @ values @ _DOUBLING.T
     inner = np.where(shown & _INNER, np.float32(0), np.nan)
     for tries in (2, 1, 0):
-        points = pose[:2] @ POINTS
+        points = pose[:2] @ _POINTS
         shared = np.isfinite(sample(inner, points)).reshape(SIDE, SIDE) & (first > 0) & _INNER
         # A crop is enlarged, and holds finer detail than its source can confirm.
         sigma = round(_FINE / min(1, float(abs(np.linalg.det(pose))) ** 0.5), 1)
-        plain = band(
-            np.array([first, sample(values, 2 * points).reshape(SIDE, SIDE)]), shared, sigma
-        )
+        warped = sample(values, 2 * points).reshape(SIDE, SIDE)
+        plain = band(np.array([first, warped]), shared, sigma)
         own, other = even(plain, sigma)
         # A little more blur, or a little misalignment, is no difference in content.
         bends = np.array([other, _BEND @ other, other @ _BEND]).reshape(3, -1)
         terms = np.concatenate([bends, _slopes(other)]) * shared.ravel()
-        weights = np.linalg.solve(terms @ terms.T + np.eye(9) / 100, terms @ own.ravel())
-        weights = weights.astype(np.float32)
+        weights = np.linalg.solve(terms @ terms.T + np.eye(9, dtype="f") / 100, terms @ own.ravel())
         step = weights[3:].reshape(2, 3)
         if not tries or np.abs(step @ _CORNERS).max() < 0.25 or _cosine(own, other) < 0.7:
             break
@@ -163,4 +155,4 @@ def _coarse(content: bytes) -> Floats:
 def _slopes(detail: Floats, cells: NDArray[np.intp] | slice = slice(None)) -> Floats:
     """6 x cells: how the detail changes with each term of an affine map."""
     gradient = np.array([detail @ _SLOPE.T, _SLOPE @ detail]).reshape(2, 1, -1)
-    return (gradient[..., cells] * POINTS[:, cells]).reshape(6, -1)
+    return np.reshape(gradient[..., cells] * _POINTS[:, cells], (6, -1))

@@ -7,12 +7,11 @@ from itertools import pairwise
 import numpy as np
 from numpy.typing import NDArray
 
+from vitfit.data.leaks.alignment import Poses
 from vitfit.data.leaks.keypoints import MIRROR, Keypoints
 from vitfit.data.leaks.thumbnails import SIDE, Floats
 
 Indices = NDArray[np.intp]
-Poses = dict[int, Floats]
-"""By image, 3 x 3: from the (x, y, 1) of the image that was asked about to that one's."""
 
 _NEAREST, _PROBES = 3, 4
 _LEAST_LIKENESS, _SURE = 0.75, 0.97
@@ -93,14 +92,16 @@ class KeypointIndex:
         kept = kept[(np.abs(poses @ _CENTRE - _CENTRE) < SIDE / 2).all(axis=1)[kept]]
         here, there, poses = frames[rows[kept]], self._frames[spots[kept]], poses[kept]
         images, weights = self._images[spots[kept]], weights[kept]
-        proposing = np.flatnonzero(np.arange(len(kept)) - images.searchsorted(images) < _PROPOSALS)
-        first, second = np.nonzero(images[proposing, None] == images)
-        first = proposing[first]
+        starts, stops = images.searchsorted(images), images.searchsorted(images, "right")
+        counts = (stops - starts) * (np.arange(len(images)) - starts < _PROPOSALS)
+        first = np.repeat(np.arange(len(images)), counts)
+        second = np.arange(len(first)) + np.repeat(stops - counts.cumsum(), counts)
         # Measured in the second spot's size, the first one's pose must put it where it was found.
         sizes = np.square(there[:, :2, :2]).sum(axis=(1, 2))[second] / 2
-        missed = np.square(poses[first] @ here[second] - there[second])
+        places = there[:, 0, 2] + 1j * there[:, 1, 2]
+        missed = np.square(poses.take(first, 0) @ here.take(second, 0) - there.take(second, 0))
         missed = (missed[:, 0] + missed[:, 1]).T / sizes
-        apart = np.hypot(*(there[first, :2, 2] - there[second, :2, 2]).T) / np.sqrt(sizes)
+        apart = abs(places[first] - places[second]) / np.sqrt(sizes)
         agree = (missed[2] < (1.2 + 0.3 * apart) ** 2) & (missed[0] + missed[1] < 0.5)
         first, second, apart = first[agree], second[agree], apart[agree]
         # One spot is often found at several sizes, which is no second opinion.

@@ -49,23 +49,28 @@ def find_leaks(seen: Fingerprints, tested: Fingerprints) -> list[Leak]:
 
 
 def find_copies(prints: Fingerprints) -> Iterator[tuple[int, int]]:
-    """Pairs that between them link every image with all of its copies."""
+    """Pairs that between them link every image with its copies, or with their `--group`."""
     digests = prints.records["digest"].tolist()
     files = _first_places(digests)
     yield from ((files[each], at) for at, each in enumerate(digests) if files[each] != at)
     if len(asked := prints.pictured) < 2:
         return
     gallery, linked = Gallery(prints.records, asked), DisjointSet(asked)
+    objects = prints.object_digests().tolist()
+
+    def joined(first: int, second: int) -> bool:
+        return objects[first] == objects[second] != 0 or bool(linked.connected(first, second))
+
     while asked:
         grown = []
-        for index, match in gallery.matches(prints.records, asked):
+        for index, match in gallery.matches(prints.records, asked, joined):
             pairs = [(index, other) for other in match.images if linked.merge(index, other)]
             grown += [index] if pairs and match.family else []
             yield from pairs
         # A long burst can fall into knots whose frames find only each other. One frame of each
         # knot then stands for it, until no more join.
         if asked := sorted({linked[index] for index in grown}):
-            gallery.keep(sorted({linked[index] for index in linked}))
+            gallery.index.keep(sorted({linked[index] for index in linked}))
 
 
 def _first_places(values: list[int]) -> dict[int, int]:

@@ -5,25 +5,13 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import ndimage
 
-from vitfit.data.leaks.thumbnails import (
-    POINTS,
-    SIDE,
-    Floats,
-    Thumbnail,
-    band,
-    blur,
-    even,
-    posed,
-    sample,
-)
+from vitfit.data.leaks.thumbnails import SIDE, Floats, Thumbnail, band, blur, even, sample
 
 _COUNTS = {1.1: 10, 1.4: 9, 1.8: 8, 2.3: 6, 3.0: 5}
 """How many spots to keep of each size, in cells."""
 _FAINT = 0.02
 _INTERIOR = np.pad(np.ones((SIDE - 4, SIDE - 4), bool), 2).ravel()
-_TILTS = np.radians(np.arange(-30, 31))
 _RADII = np.array([1.5, 3.0, 4.5, 6.0])
 _ANGLES, _HARMONICS = 12, 5
 _RINGS = _RADII[:, None] * np.exp(2j * np.pi * np.arange(_ANGLES) / _ANGLES)
@@ -41,40 +29,17 @@ class Keypoints(NamedTuple):
     """N x 3 x 3: the affine map from each spot's own axes to the thumbnail's (x, y, 1)."""
 
 
-def find_keypoints(thumbnail: Thumbnail, aspect: float) -> Keypoints:
-    """A copy may have been stretched, or tilted as it was, so spots are sought in both shapes."""
-    return _keypoints(thumbnail.tobytes(), float(aspect))
-
-
 @lru_cache(maxsize=2048)
-def _keypoints(content: bytes, aspect: float) -> Keypoints:
-    """Kept by content, as the parts of a set are checked against each other several times."""
+def find_keypoints(content: bytes, aspect: float) -> Keypoints:
+    """A copy may have been stretched, or tilted as it was, so spots are sought in both shapes.
+
+    They are kept by the thumbnail's bytes, as a set's parts are checked against each other in turn.
+    """
     thumbnail = np.frombuffer(content, np.uint8).reshape(SIDE, SIDE)
     found = [_spots(thumbnail, 1.0)]
-    if (upright := _untilting(thumbnail, aspect)) is not None:
-        descriptors, frames = _spots(posed(thumbnail, upright), 1.0)
-        found.append(Keypoints(descriptors, np.linalg.inv(upright) @ frames))
     if 1.15 < max(aspect, 1 / aspect) < 5:
         found.append(_spots(thumbnail, 1.05 ** round(np.log(aspect) / np.log(1.05) / -2)))
     return Keypoints(*(np.concatenate(each, dtype=np.float32) for each in zip(*found, strict=True)))
-
-
-def _untilting(thumbnail: Thumbnail, aspect: float) -> Floats | None:
-    """The pose that undoes the tilt whose empty corners best match the thumbnail's, if any do."""
-    if (blank := thumbnail[1::2, 1::2].ravel() == 0).mean() < 0.05:
-        return None
-    cos, sin = np.cos(_TILTS), np.sin(_TILTS)
-    turns = np.moveaxis(np.array([[cos, -sin / aspect], [sin * aspect, cos]]), 2, 0)
-    centre = np.full(2, (SIDE - 1) / 2)
-    points = np.mgrid[1:SIDE:2, 1:SIDE:2][::-1].reshape(2, -1) - centre[:, None]
-    # Padding was widened by two cells when the thumbnail was made.
-    outside = np.abs(turns @ points).max(axis=1) > SIDE / 2
-    outside = ndimage.maximum_filter(outside.reshape(-1, SIDE // 2, SIDE // 2), (1, 3, 3))
-    wrong = (outside.reshape(len(turns), -1) != blank).sum(axis=1)
-    if wrong.min() > blank.sum() / 2:
-        return None
-    turn = turns[wrong.argmin()]
-    return np.vstack([np.column_stack([turn, centre - turn @ centre]), [0, 0, 1]], dtype=np.float32)
 
 
 def _spots(thumbnail: Thumbnail, stretch: float) -> Keypoints:
@@ -122,8 +87,7 @@ def _peaks(details: Floats, inside: Floats) -> tuple[NDArray[np.intp], Floats]:
     order = np.lexsort((-blobs[peaks] * inside.ravel()[cell] ** 3, level))
     rank = np.arange(len(level)) - np.searchsorted(level, level)
     kept = order[rank < np.array(list(_COUNTS.values()))[level]]
-    before, peak, after = blobs[
-        peaks[kept, None] + np.array([[[-1, -SIDE]], [[0, 0]], [[1, SIDE]]])
-    ]
+    steps = np.array([[[-1]], [[0]], [[1]]]) * [1, SIDE]
+    before, peak, after = blobs[peaks[kept, None] + steps]
     between = (after - before) / (4 * peak - 2 * (before + after) + 1e-9)
-    return level[kept], POINTS[:2, cell[kept]].T + between
+    return level[kept], np.transpose(np.divmod(cell[kept], SIDE)[::-1]) + between

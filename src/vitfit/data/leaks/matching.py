@@ -5,18 +5,19 @@ only if it stands out: alone among its look-alikes, or with a family of copies o
 all far closer than anything else in the set.
 """
 
-from collections.abc import Iterator, Sequence
-from functools import cache, cached_property
-from itertools import chain
+from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property
+from itertools import islice, takewhile
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from vitfit.data.leaks.alignment import Alignment, Overlay, align, barely_moves, overlay
-from vitfit.data.leaks.candidates import MOST_CANDIDATES, KeypointIndex, Poses
+from vitfit.data.leaks import alignment
+from vitfit.data.leaks.alignment import SAME_POSE, Alignment, Overlay, Poses, align, barely_moves
+from vitfit.data.leaks.candidates import MOST_CANDIDATES, KeypointIndex
 from vitfit.data.leaks.keypoints import Keypoints, find_keypoints
-from vitfit.data.leaks.thumbnails import Thumbnail, blur, posed
+from vitfit.data.leaks.thumbnails import Floats, Thumbnail, blur
 
 Records = NDArray[np.void]
 
@@ -29,12 +30,13 @@ _UNRELATED = float("inf")
 _LEAST_WEIGHT = 0.85
 _EXACT = 0.005
 """Different parts were not seen to come this close."""
-_LEAST_GAIN, _LEAST_GAIN_IF_EXACT = 1.9, 1.4
-_PROMISING = 0.75
-_SAMPLE = 32
+_LEAST_GAINS = (_EXACT, 0.008), (1.4, 2.4)
+"""Two distances, and how far a match must stand out at each."""
+_PROMISING = 0.7
+"""The likeness of coarse detail below which an image has no copy among its candidates."""
+_LEADERS, _SAMPLE = 3, 32
 _LEAST_SCENES = 4
 _BATCH = 512
-_SAME_POSE = np.eye(3, dtype=np.float32)
 
 
 class Match(NamedTuple):
@@ -44,134 +46,145 @@ class Match(NamedTuple):
     """Whether they belong to a family, which may be larger than the search returns."""
 
 
+class _Query:
+    """An image and those that it is aligned with. Fine detail is compared only when asked for."""
+
+    def __init__(self, thumbnail: Thumbnail, others: Thumbnail, poses: Poses) -> None:
+        self._thumbnail, self._others = thumbnail, others
+        self.candidates = align(thumbnail, others, poses)
+        self._aligned: dict[int, Alignment | None] = dict.fromkeys(poses) | self.candidates
+        self._overlays: dict[int, Overlay | None] = {}
+
+    def overlays(
+        self, images: Sequence[int], pose: Floats = SAME_POSE
+    ) -> Iterator[tuple[int, Overlay]]:
+        """Images that were no candidates are aligned from `pose`, a few at a time."""
+        for at, image in enumerate(images):
+            if image not in self._aligned:
+                ahead = images[at : at + MOST_CANDIDATES]
+                poses = {each: pose for each in ahead if each not in self._aligned}
+                self._aligned |= dict.fromkeys(poses) | align(self._thumbnail, self._others, poses)
+            if image not in self._overlays and (lying := self._aligned[image]):
+                self._overlays[image] = alignment.overlay(
+                    self._thumbnail, self._others[image], lying
+                )
+            if found := self._overlays.get(image):
+                yield image, found
+
+
 class Gallery:
     """The images among which copies are sought. Each must have a thumbnail."""
 
     def __init__(self, records: Records, images: Sequence[int]) -> None:
         self._records, self._images = records, images
         self._thumbnails = records["thumbnail"]
-        self._index = self._index_of(images)
+        self.index = self._index_of(images)
         # Digests are as good as random, and do not depend on the order of the files.
         self._sample = sorted(images, key=records["digest"].__getitem__)[:_SAMPLE]
         self._families: dict[int, float] = {}
 
-    def keep(self, images: Sequence[int]) -> None:
-        """Search only these from here on. What the set has in common stays as it was."""
-        self._index.keep(images)
-
-    def matches(self, records: Records, asked: Sequence[int]) -> Iterator[tuple[int, Match]]:
-        """Each asked image that has copies here. It is not its own copy."""
+    def matches(
+        self,
+        records: Records,
+        asked: Sequence[int],
+        joined: Callable[[int, int], bool] | None = None,
+    ) -> Iterator[tuple[int, Match]]:
+        """Each asked image that has copies here, unless it is already `joined` to the likeliest."""
         for start in range(0, len(asked), _BATCH):
             batch = asked[start : start + _BATCH]
-            own = {index: index if records is self._records else -1 for index in batch}
-            views = {index: (_keypoints(records[index]), _SAME_POSE) for index in batch}
-            for last in (False, True):
-                found = self._index.search(
-                    [each[0] for each in views.values()], [own[index] for index in views]
-                )
-                asking, views = views, {}
-                for (index, (_, lying)), candidates in zip(asking.items(), found, strict=True):
-                    thumbnail = records["thumbnail"][index]
-                    poses = {image: pose @ lying for image, pose in candidates.items()}
-                    if not (aligned := self._align(thumbnail, poses)):
-                        continue
-                    image, (pose, likeness) = next(iter(aligned.items()))
-                    if match := self._judge(thumbnail, aligned, own[index]):
-                        yield index, match
-                    elif not last and likeness > _PROMISING and not barely_moves(pose):
-                        # A tilt or a crop can hide the source among its look-alikes. Any of them
-                        # shows how to undo it, for a second search.
-                        height, width = self._records["size"][image]
-                        views[index] = find_keypoints(posed(thumbnail, pose), width / height), pose
+            own = [index if records is self._records else -1 for index in batch]
+            found = self.index.search([_keypoints(records[index]) for index in batch], own)
+            for index, itself, poses in zip(batch, own, found, strict=True):
+                if joined and all(joined(index, image) for image in islice(poses, _LEADERS)):
+                    continue
+                if match := self._match(records["thumbnail"][index], poses, itself):
+                    yield index, match
 
     def _index_of(self, images: Sequence[int]) -> KeypointIndex:
         return KeypointIndex({image: _keypoints(self._records[image]) for image in images})
 
-    def _align(self, thumbnail: Thumbnail, poses: Poses) -> dict[int, Alignment]:
-        images = list(poses)
-        found = align(thumbnail, self._thumbnails[images], list(poses.values())) if poses else {}
-        return {images[place]: each for place, each in found.items()}
+    def _match(self, thumbnail: Thumbnail, poses: Poses, itself: int) -> Match | None:
+        query = _Query(thumbnail, self._thumbnails, poses)
+        pose, likeness = next(iter(query.candidates.values()), (SAME_POSE, 0))
+        if likeness < _PROMISING:
+            return None
+        match = self._judge(query, list(query.candidates), itself)
+        if match or barely_moves(pose):
+            return match
+        # A tilt or a crop can hide the source among its look-alikes under a fixed camera. Any of
+        # them shows how to undo it, and then the whole frames can be compared.
+        posed, (outlines, squares) = alignment.outline(thumbnail, pose), self._outlines
+        cosines = outlines @ posed / np.sqrt(squares @ (posed != 0) + 1e-6)
+        nearest = [self._images[at] for at in np.argsort(-cosines)[:_SAMPLE]]
+        nearest = [image for image in [*nearest, *query.candidates] if image != itself]
+        # Coarse detail cannot rank these, as a crop has changed its size.
+        alike = takewhile(lambda pair: pair[1].distance < 0.2, query.overlays(nearest, pose))
+        ranked = sorted((each.distance, image) for image, each in dict(alike).items())
+        return self._judge(query, [image for _, image in ranked[:MOST_CANDIDATES]], itself)
 
-    def _overlays(
-        self, thumbnail: Thumbnail, aligned: dict[int, Alignment]
-    ) -> Iterator[tuple[int, Overlay]]:
-        for image, alignment in aligned.items():
-            if each := overlay(thumbnail, self._thumbnails[image], alignment):
-                yield image, each
-
-    def _judge(
-        self, template: Thumbnail, aligned: dict[int, Alignment], itself: int
-    ) -> Match | None:
-        overlays = {}
-        for image, each in self._overlays(template, aligned):
+    def _judge(self, query: _Query, candidates: list[int], itself: int) -> Match | None:
+        leaders = []
+        for image, each in query.overlays(candidates[:_LEADERS]):
             if each.alike and each.close and each.distance <= self._families.get(image, 0):
                 return Match([image], family=True)
-            overlays[image] = each
-            if not any(
-                each.alike and (each.close or barely_moves(each.pose)) for each in overlays.values()
-            ):
+            if each.alike and (each.close or barely_moves(each.pose)):
+                leaders.append((each.distance, image, each))
+            elif not leaders and not each.alike:
                 return None
-        alike = sorted((each.distance, image) for image, each in overlays.items() if each.alike)
-        if not alike:
+        if not leaders:
             return None
-        distance, best = max(alike[0][0], _LEAST_DISTANCE), alike[0][1]
-        reach = self._families.get(best, 0)
-        if overlays[best].close:
-            alike = [(each, image) for each, image in alike if overlays[image].close]
-        elif not _only_noise_differs([overlays[image] for _, image in alike]):
+        _, image, best = min(leaders)
+        if not best.close and not _only_noise_differs(best, query.overlays(candidates)):
             return None
-        if distance > reach and len(overlays) > 1:
-            reach = self._family_reach(template, overlays, best, itself)
-        if family := [image for each, image in alike if each <= reach]:
+        sample = [each for each in self._sample if each != itself]
+        if len(candidates) > 1 and (reach := self._family_reach(query, best, candidates, sample)):
+            near = (pair for pair in query.overlays(candidates) if pair[1].distance <= reach)
+            family = [other for other, each in near if each.alike and each.close >= best.close]
             self._families |= dict.fromkeys(family, reach)
             return Match(family, family=True)
-        rivals = [each for image, each in overlays.items() if image != best]
         # The search can return few of the look-alikes, and a match without rivals always wins.
-        spare = [image for image in self._sample if image not in (*overlays, itself)]
-        poses = dict.fromkeys(
-            spare[: max(MOST_CANDIDATES // 2 - len(rivals), 0)], overlays[best].pose
-        )
-        rivals += dict(self._overlays(template, self._align(template, poses))).values()
-        weight, gain = _against(overlays[best], rivals)
-        needed = _LEAST_GAIN_IF_EXACT if distance < _EXACT else _LEAST_GAIN
-        return Match([best]) if weight >= _LEAST_WEIGHT and gain >= needed else None
+        spare = [each for each in sample if each not in candidates]
+        others = [each for each in candidates if each != image]
+        others += spare[: max(MOST_CANDIDATES // 2 - len(others), 0)]
+        # The two nearest rivals rule out most matches, at a fraction of the cost of all.
+        rounds = (others[:2], 0.8), (others, 1)
+        if all(_stands_out(best, query.overlays(each, best.pose), share) for each, share in rounds):
+            return Match([image])
+        return None
 
     def _family_reach(
-        self, template: Thumbnail, overlays: dict[int, Overlay], best: int, itself: int
+        self, query: _Query, best: Overlay, candidates: list[int], sample: list[int]
     ) -> float:
         """The distance within which images are one family with the best match, or zero."""
-        distance = max(overlays[best].distance, _LEAST_DISTANCE)
-        varied = self._variety == _UNRELATED
-        if not varied and self._variety < _APART * distance:
-            return 0
-        if varied and len(overlays) < MOST_CANDIDATES - 2:
-            return max(_NEAR * distance, _RESAMPLING)
-
-        poses = {image: overlays[best].pose for image in self._sample if image != itself}
-        aligned = self._align(template, poses)
-
-        @cache
-        def sampled(image: int) -> Overlay | None:
-            return overlays.get(image) or overlay(template, self._thumbnails[image], aligned[image])
-
-        sample = list(aligned)
-        if varied:
-            reach, common = max(_APART * distance, _RESAMPLING), filter(None, map(sampled, sample))
-            if sum(each.related and each.distance > reach for each in common) < _SAMPLE / 4:
+        distance = max(best.distance, _LEAST_DISTANCE)
+        if self._variety == _UNRELATED:
+            if len(candidates) < MOST_CANDIDATES - 2:
+                return max(_NEAR * distance, _RESAMPLING)
+            reach, common = max(_APART * distance, _RESAMPLING), query.overlays(sample, best.pose)
+            if sum(each.related and each.distance > reach for _, each in common) < _SAMPLE / 4:
                 return reach
         # Much of the set resembles this image without being the same. Between that and a family
         # there must be a gap. A nearly exact copy may be closer than the rest of its family.
-        for scale in distance * _NEAR ** np.arange(3):
+        images = list(dict.fromkeys(candidates[::-1] + sample))
+        exact = distance < _EXACT
+        for scale in distance * np.array([0.7, 1, 2, 4] if exact else [1]):
             if scale > max(distance, _EXACT) or self._variety < _APART * scale:
                 break
             outer = []
-            for each in chain(overlays.values(), filter(None, map(sampled, sample))):
+            for _, each in query.overlays(images, best.pose):
                 if _NEAR * scale < each.distance < _APART * scale:
                     break
                 outer += [each] if each.distance > _NEAR * scale else []
             else:
-                return float(_NEAR * scale * (_against(overlays[best], outer)[1] >= _APART))
+                return float(
+                    _NEAR * scale * (_against(best, outer)[1] >= (_NEAR if exact else _APART))
+                )
         return 0
+
+    @cached_property
+    def _outlines(self) -> tuple[Floats, Floats]:
+        outlines = np.array([alignment.outline(self._thumbnails[image]) for image in self._images])
+        return outlines, outlines**2
 
     @cached_property
     def _variety(self) -> float:
@@ -185,10 +198,9 @@ class Gallery:
             if len(nearest) < 2:
                 return 0.0
             del nearest[chosen := max(nearest, key=nearest.__getitem__)]
-            thumbnail, spots = self._thumbnails[chosen], _keypoints(self._records[chosen])
-            found = next(index.search([spots], [chosen]))
-            poses = {image: found.get(image, _SAME_POSE) for image in nearest}
-            for image, each in self._overlays(thumbnail, self._align(thumbnail, poses)):
+            poses = next(index.search([_keypoints(self._records[chosen])], [chosen]))
+            query = _Query(self._thumbnails[chosen], self._thumbnails, poses)
+            for image, each in query.overlays(list(nearest)):
                 if each.related:
                     nearest[image] = min(nearest[image], each.distance)
         return max(nearest.values())
@@ -196,25 +208,28 @@ class Gallery:
 
 def _keypoints(record: np.void) -> Keypoints:
     height, width = record["size"]
-    return find_keypoints(record["thumbnail"], width / height)
+    return find_keypoints(record["thumbnail"].tobytes(), width / height)
 
 
-def _only_noise_differs(alike: list[Overlay]) -> bool:
+def _only_noise_differs(best: Overlay, overlays: Iterator[tuple[int, Overlay]]) -> bool:
     """Two filled-in forms can be as near as two noisy frames.
 
     Frames are many, though, and are as far from each other as from the image that they match.
     """
-    best, *others = alike
-    error = np.square(best.other - best.own)
-    margins = (np.square(best.other - each.other) - error / 2 for each in others)
-    return (
-        len(alike) >= MOST_CANDIDATES / 2
-        and barely_moves(best.pose)
-        and all(
-            margin[best.shared & each.shared].sum() > 0
-            for margin, each in zip(margins, others, strict=True)
-        )
-    )
+    frames = 1
+    for _, each in overlays:
+        if each.alike and each is not best:
+            margin = np.square(best.other - each.other) - np.square(best.other - best.own) / 2
+            if margin[best.shared & each.shared].sum() <= 0:
+                return False
+            frames += 1
+    return frames >= MOST_CANDIDATES / 2
+
+
+def _stands_out(best: Overlay, rivals: Iterator[tuple[int, Overlay]], leniency: float) -> bool:
+    weight, gain = _against(best, [each for _, each in rivals])
+    needed = float(np.interp(best.distance, *_LEAST_GAINS))
+    return weight >= leniency * _LEAST_WEIGHT and gain >= leniency * needed
 
 
 def _against(best: Overlay, rivals: list[Overlay]) -> tuple[float, float]:
@@ -228,12 +243,11 @@ def _against(best: Overlay, rivals: list[Overlay]) -> tuple[float, float]:
         shared = best.shared
     if rivals:
         # Two parts with a mark in the same place stand out too, but only around the mark.
-        unusual = blur(
-            np.min([(best.own - each.other) ** 2 for each in rivals], axis=0) * shared, 3.0
-        )
+        unusual = blur(np.min([(best.own - each.other) ** 2 for each in rivals], 0) * shared, 3)
         shared = shared & (unusual <= np.quantile(unusual[shared], 0.85))
-    terms, own = np.transpose([each.other[shared] for each in (best, *rivals)]), best.own[shared]
-    weights = np.linalg.lstsq(terms, own)[0]
-    without = own - terms[:, 1:] @ np.linalg.lstsq(terms[:, 1:], own)[0]
-    floor = _LEAST_DISTANCE / 2 * (own @ own)
-    return weights[0], (without @ without) / max(np.square(own - terms @ weights).sum(), floor)
+    cells = np.array([best.own, *(each.other for each in (best, *rivals))], float)[:, shared]
+    # The inverse of the products gives each least-squares fit of one row by the others.
+    products = cells @ cells.T + np.eye(len(cells)) / 1000
+    (own, weight), (_, other) = np.linalg.inv(products)[:2, :2]
+    without = 1 / (own - weight**2 / other)
+    return -weight / own, without / max(1 / own, _LEAST_DISTANCE / 2 * products[0, 0])

@@ -19,9 +19,6 @@ Mask = NDArray[np.bool_]
 Sigma = float | tuple[float, ...]
 """A size of detail, in cells. Several give a stack of results."""
 
-POINTS = np.vstack([*np.mgrid[:SIDE, :SIDE][::-1].reshape(2, -1), [1] * SIDE**2], dtype=np.float32)
-"""3 x cells: each cell's (x, y, 1)."""
-
 _BLACK = 2.5
 _NEIGHBOURS = np.ones((3, 3), bool)
 
@@ -47,11 +44,14 @@ def thumbnail(levels: Floats) -> Thumbnail:
 
 
 def _padding(black: Mask) -> Mask:
-    """Black that reaches a corner. All around an object, it is the background and no padding."""
-    if np.mean([black[[0, -1]], black.T[[0, -1]]]) > 0.8:
-        return np.zeros_like(black)
+    """Bars and wedges of black at the corners. Black that curves around an object is its ground."""
     regions = ndimage.label(black, _NEIGHBOURS)[0]
     outer = black & np.isin(regions, regions[:: SIDE - 1, :: SIDE - 1])
+    for region in np.unique(regions[outer]):
+        cells = np.argwhere(regions == region)
+        between = (cells + np.random.default_rng(0).permutation(cells)) // 2
+        if len(cells) > SIDE**2 / 32 and black[*between.T].mean() < 0.85:
+            return np.zeros_like(black)
     return np.asarray(ndimage.binary_dilation(outer, _NEIGHBOURS, iterations=2))
 
 
@@ -63,8 +63,8 @@ def blur(values: Floats, sigma: Sigma, times: float = 1, stretch: float = 1) -> 
 def band(values: Floats | Thumbnail, shown: Mask, sigma: Sigma, stretch: float = 1) -> Floats:
     """The detail of about `sigma` cells in the part that is shown."""
     fine, coarse = _band_weights(shown.tobytes(), sigma, stretch)
-    values = (values - np.float32(128)) * shown
-    return blur(values, sigma, 1, stretch) * fine - blur(values, sigma, 2, stretch) * coarse
+    tones = np.subtract(values, 128, dtype=np.float32) * shown
+    return blur(tones, sigma, 1, stretch) * fine - blur(tones, sigma, 2, stretch) * coarse
 
 
 def even(detail: Floats, sigma: Sigma, stretch: float = 1, faint: float = 0.1) -> Floats:
@@ -72,13 +72,6 @@ def even(detail: Floats, sigma: Sigma, stretch: float = 1, faint: float = 0.1) -
     energy = detail**2
     floor = faint**2 / SIDE**2 * energy.sum(axis=(-2, -1), keepdims=True) + 0.02
     return np.asarray(detail / np.sqrt(blur(energy, sigma, 3, stretch) + floor))
-
-
-def posed(thumbnail: Thumbnail, pose: Floats) -> Thumbnail:
-    """As it would look in the frame that the pose leads to."""
-    values = np.pad(np.where(thumbnail, thumbnail, np.float32(np.nan)), 1, constant_values=np.nan)
-    moved = sample(values, (np.linalg.inv(pose) @ POINTS)[:2] + 1)
-    return np.nan_to_num(moved).astype(np.uint8).reshape(SIDE, SIDE)
 
 
 def sample(squares: Floats, points: Floats, layers: NDArray[np.intp] | int = 0) -> Floats:
