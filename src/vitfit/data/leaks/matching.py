@@ -7,7 +7,7 @@ all far closer than anything else in the set.
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
-from itertools import islice, takewhile
+from itertools import combinations, islice, takewhile
 from typing import NamedTuple
 
 import numpy as np
@@ -216,14 +216,11 @@ def _only_noise_differs(best: Overlay, overlays: Iterator[tuple[int, Overlay]]) 
 
     Frames are many, though, and are as far from each other as from the image that they match.
     """
-    frames = 1
-    for _, each in overlays:
-        if each.alike and each is not best:
-            margin = np.square(best.other - each.other) - np.square(best.other - best.own) / 2
-            if margin[best.shared & each.shared].sum() <= 0:
-                return False
-            frames += 1
-    return frames >= MOST_CANDIDATES / 2
+    frames, error = [each for _, each in overlays if each.alike], np.square(best.other - best.own)
+    return len(frames) >= MOST_CANDIDATES / 2 and all(
+        (np.square(one.other - two.other) - error / 2)[one.shared & two.shared].sum() > 0
+        for one, two in combinations(frames, 2)
+    )
 
 
 def _stands_out(best: Overlay, rivals: Iterator[tuple[int, Overlay]], leniency: float) -> bool:
