@@ -106,7 +106,8 @@ def held_back(layout, changes):
     doubted = np.zeros(len(changes), bool)
     for mask, sample in zip(*parts_of(layout), strict=True):
         value, _, high = sample.difference_bounds(changes[:, mask], 0.95)
-        doubted |= looks_worse(np.round(100 * value, 6), 100 * high, sample.images, 100 * MARGIN)
+        lost = -changes[:, mask].sum(axis=1)
+        doubted |= looks_worse(np.round(100 * value, 6), 100 * high, lost, 100 * MARGIN)
     return doubted
 
 

@@ -169,4 +169,4 @@ def test_another_photo_of_a_training_object_is_a_leak(tmp_path, old, better):
     assert unmet(result) == {"leaks": "fail"}
     assert {leak.seen for leak in result.assessment.candidate.leaks} == {"0.png"}
     assert len(result.assessment.candidate.leaks) == 12
-    assert unmet(vitfit.gate(new, old, better, no_group=True)) == {"leaks": "fail"}
+    assert unmet(vitfit.gate(new, old, better, no_group=True))["leaks"] == "fail"

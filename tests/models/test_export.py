@@ -22,7 +22,7 @@ from tests.checkpoints import (
 from tests.tiny import LABELS, tiny_bundle
 from vitfit import InputError
 from vitfit.images.preprocess import load_pixels, normalise
-from vitfit.runtimes.onnx.session import open_session
+from vitfit.runtimes.onnx.session import inference_session
 
 SOURCES = [("timm", name) for name in TIMM] + [("transformers", name) for name in TRANSFORMERS]
 # The words that each refusal must hold. Every other export must work.
@@ -131,7 +131,9 @@ def test_one_file_gives_the_same_logits_everywhere(size, crop, order, tmp_path):
         load_pixels(file, again), load_pixels(file, model.contract.changed(channel_order="rgb"))
     )
 
-    logits = open_session(tmp_path / "onnx" / "model.onnx").run(None, {"pixels": batch})[0]
+    logits = inference_session((tmp_path / "onnx" / "model.onnx").read_bytes()).run(
+        None, {"pixels": batch}
+    )[0]
     assert_close(torch.from_numpy(logits), expected, 1e-5)
 
 
@@ -142,7 +144,7 @@ def test_feature_maps_go_to_onnx(name, tmp_path):
     model, batch = vitfit.load(tmp_path / "b"), batch_of((72, 40)).repeat(2, 1, 1, 1)[:3]
     layers = None if model.head == "none" else [-1, 0]
     result = vitfit.export(tmp_path / "b", tmp_path / "maps.onnx", to="onnx", layers=layers)
-    session = open_session(tmp_path / "maps.onnx")
+    session = inference_session((tmp_path / "maps.onnx").read_bytes())
     assert result.outputs == (("features_1", "features_0") if layers else ("features", "embedding"))
     found = session.run(None, {"pixels": batch.numpy()})[0]
     assert_close(torch.from_numpy(found), model.features(batch))

@@ -157,7 +157,7 @@ COMMANDS = (
     "gate fitted --against fitted --data train.csv --group sheet",
     "bench fitted --images images --runs 5",
     "audit own/vit --reference images --images images",
-    "release promote fitted",
+    "release promote fitted --force trial",
     "predict own/vit images",
     "embed own/vit images -o vectors.npz",
     "segment own/vit images -o regions",

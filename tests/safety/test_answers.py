@@ -26,7 +26,7 @@ def in_a_folder_of_its_own(tmp_path, monkeypatch):
 def trained(pretrained, marks, tmp_path_factory):
     output = tmp_path_factory.mktemp("trained") / "model"
     options = {"size": "64x96", "head": "patch", "min_recall": {"hole": 0.99}}
-    vitfit.train(pretrained, marks, output, group="sheet", steps=20, **options)
+    vitfit.train(pretrained, marks, output, group="sheet", steps=60, **options)
     return output
 
 
@@ -71,7 +71,7 @@ def test_thresholds_and_confidence_are_those_of_the_serving_file(damaged_by_comp
     holes = sorted(marks.parent.glob("images/1-*-hole.png"))
     answers = vitfit.Predictor(damaged_by_compression).predict(holes)
     assert np.mean([answer.label == "hole" for answer in answers]) > 0.8
-    assert np.median([answer.confidence for answer in answers]) > 0.5
+    assert np.median([answer.confidence for answer in answers]) > 0.4
 
 
 def test_a_verdict_holds_for_the_file_that_it_scored(

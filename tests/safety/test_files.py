@@ -313,7 +313,7 @@ def test_a_checkpoint_on_a_full_disk_is_status_3(run, monkeypatch):
 def allocate_in_onnx_runtime():
     from onnx import TensorProto, helper
 
-    from vitfit.runtimes.onnx.session import open_session
+    from vitfit.runtimes.onnx.session import inference_session
 
     graph = helper.make_graph(
         [helper.make_node("ConstantOfShape", ["shape"], ["zeros"])],
@@ -322,7 +322,7 @@ def allocate_in_onnx_runtime():
         [helper.make_tensor_value_info("zeros", TensorProto.FLOAT, None)],
     )
     model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=8)
-    open_session(model.SerializeToString()).run(None, {"shape": np.array([2**55])})
+    inference_session(model.SerializeToString()).run(None, {"shape": np.array([2**55])})
 
 
 def fail(error):

@@ -153,12 +153,13 @@ def test_a_full_queue_answers_503_and_recovers(follower):
     working, entered, released = follower.slot.version.alone, threading.Event(), threading.Event()
 
     class Held:
-        contract, name = working.contract, working.name
+        def __getattr__(self, name):
+            return getattr(working, name)
 
-        def run(self, batch):
+        def run(self, images):
             entered.set()
             released.wait(30)
-            return working.run(batch)
+            return working.run(images)
 
     follower.slot.version = replace(follower.slot.version, alone=Held(), crowded=Held())
     with client_of(follower, queue=1) as client, ThreadPoolExecutor(1) as background:

@@ -28,6 +28,8 @@ class PartChange(SubsetRecord):
     difference: Estimate
     joint: Estimate
     """The same difference, with an interval widened for the number of parts looked at."""
+    lost: int = 0
+    """The images that were broken, less those that were fixed."""
 
 
 class Comparison(Record):
@@ -61,15 +63,13 @@ class Comparison(Record):
         return tuple(
             part
             for part in self.classes + self.slices
-            if looks_worse(
-                part.difference.value, part.difference.high, part.difference.images, self.margin
-            )
+            if looks_worse(part.difference.value, part.difference.high, part.lost, self.margin)
         )
 
 
-def looks_worse(value: Points, high: Points, images: int, margin: float) -> Any:
-    """From a change and the high end of its interval, for one part or many simulated ones."""
-    large = (value <= -max(_LARGE_FALL, margin)) & (-value * images >= 100 * _FEWEST_BROKEN - 1)
+def looks_worse(value: Points, high: Points, lost: Points, margin: float) -> Any:
+    """From a change, the high end of its interval and the images lost, for one part or many."""
+    large = (value <= -max(_LARGE_FALL, margin)) & (lost >= _FEWEST_BROKEN)
     return (high < -margin) | large
 
 
@@ -100,6 +100,7 @@ def compare(
             baseline=100 * old[members] @ sample.weights,
             difference=sample.difference(changes[members]),
             joint=sample.difference(changes[members], confidence),
+            lost=-int(changes[members].sum()),
         )
         for column, value, members, sample in sampled
     ]

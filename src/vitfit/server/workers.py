@@ -80,12 +80,12 @@ class Workers:
     def _run(
         self, version: Version, upload: Upload, heatmap: bool, queued_at: float
     ) -> ImageAnswer:
-        self._metrics.seconds["queue"].observe(perf_counter() - queued_at)
+        waited = perf_counter() - queued_at
         content = upload.file.read()
         prepared = version.alone.prepare(content)
         pipeline = version.crowded if self._images >= self._cores else version.alone
         (result,) = pipeline.run([prepared])
-        for stage, seconds in result.seconds._asdict().items():
+        for stage, seconds in {"queue": waited, **result.seconds._asdict()}.items():
             self._metrics.seconds[stage].observe(seconds)
         found, labels = result.answered(), pipeline.contract.labels
         answer = ImageAnswer(
