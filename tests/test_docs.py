@@ -60,6 +60,7 @@ def test_the_tutorial_runs(cli, pretrained, tmp_path, monkeypatch):
         "--group receipt": "--group sheet",
         r"--time \w+": "--steps 4",
         "80ms": "2s",
+        "--margin 5": "--margin 25",
     }
     for written, stand_in in in_miniature.items():
         text = re.sub(written, stand_in, text)
