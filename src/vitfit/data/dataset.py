@@ -1,6 +1,5 @@
 """Labelled images: what every command that takes DATA works on."""
 
-from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -11,8 +10,12 @@ from typing import Self, overload
 import numpy as np
 from numpy.typing import NDArray
 
+from vitfit.data.annotations.checking import checked_marks
+from vitfit.data.annotations.columns import annotations_in
+from vitfit.data.classes import SEPARATOR, class_named, joined, normal_candidates, same_but_for_case
 from vitfit.data.groups import group_images
 from vitfit.data.layouts import Part, read_parts
+from vitfit.data.marks import Mark, find_marks
 from vitfit.data.split_record import SplitRecord
 from vitfit.data.tables import Table, column_name
 from vitfit.errors import InputError
@@ -55,10 +58,17 @@ class Dataset:
     """The table or folder that lists the images."""
     paths: Sequence[Path]
     labels: tuple[str, ...]
+    """Each image's class. Several are sorted and joined by "; "."""
     groups: tuple[str, ...]
     """The physical object that each image shows; the image's own name if there is no column."""
     columns: dict[str, tuple[str, ...]]
     group_column: str | None = None
+    normal: str | None = None
+    """The class that means "no defect", if there is one. A subset may have no image of it."""
+    several_labels: bool = False
+    """Whether an image may have several classes. A subset may have no such image."""
+    marks: tuple[tuple[Mark, ...], ...] = ()
+    """Empty if the data has none; `find_marks` always gives an entry for each image."""
 
     def __len__(self) -> int:
         return len(self.paths)
@@ -72,11 +82,23 @@ class Dataset:
             labels=self.labels + other.labels,
             groups=self.groups + other.groups,
             columns={name: self.columns[name] + other.columns[name] for name in shared},
+            normal=self.normal or other.normal,
+            several_labels=self.several_labels or other.several_labels,
+            marks=(*find_marks(self), *find_marks(other)) if self.marks or other.marks else (),
         )
 
     @cached_property
+    def label_sets(self) -> Sequence[tuple[str, ...]]:
+        """Each image's classes, sorted."""
+        sets = {label: self._classes_in(label) for label in set(self.labels)}
+        return tuple(sets[label] for label in self.labels)
+
+    @cached_property
     def classes(self) -> tuple[str, ...]:
-        return tuple(sorted(set(self.labels)))
+        return tuple(sorted({name for each in set(self.labels) for name in self._classes_in(each)}))
+
+    def _classes_in(self, label: str) -> tuple[str, ...]:
+        return tuple(label.split(SEPARATOR)) if self.several_labels else (label,)
 
     def subset(self, indices: Iterable[int]) -> Self:
         chosen = list(indices)
@@ -92,12 +114,27 @@ class Dataset:
             labels=pick(self.labels),
             groups=pick(self.groups),
             columns={name: pick(values) for name, values in self.columns.items()},
+            marks=tuple(self.marks[index] for index in chosen) if self.marks else (),
         )
 
     def spelled_as(self, classes: Iterable[str]) -> Self:
         """With each label that differs from one of `classes` only by case spelled like it."""
-        names = same_but_for_case(self.classes, classes)
-        return replace(self, labels=tuple(names.get(label, label) for label in self.labels))
+        names = same_but_for_case({*self.classes, self.normal or ""}, classes)
+        if all(label == name for label, name in names.items()):
+            return self
+        labels = {
+            label: joined(names.get(name, name) for name in self._classes_in(label))
+            for label in set(self.labels)
+        }
+        return replace(
+            self,
+            labels=tuple(labels[label] for label in self.labels),
+            normal=self.normal and names.get(self.normal, self.normal),
+            marks=tuple(
+                tuple(replace(mark, label=names.get(mark.label, mark.label)) for mark in marks)
+                for marks in self.marks
+            ),
+        )
 
     def column(self, name: str) -> tuple[str, ...]:
         """A column by any spelling of its name."""
@@ -108,19 +145,6 @@ class Dataset:
             return self.labels
         others = f"use one of {', '.join(self.columns)}" if self.columns else "add it to a table"
         raise InputError(f"{self.source} has no column {name!r}: {others}")
-
-
-def same_but_for_case(labels: Iterable[str], classes: Iterable[str]) -> dict[str, str]:
-    """For each label, the class with its spelling, or else the only one with it in another case."""
-    spellings = defaultdict(list)
-    for name in classes:
-        spellings[name.casefold()].append(name)
-    found = ((label, spellings[label.casefold()]) for label in labels)
-    return {
-        label: label if label in names else names[0]
-        for label, names in found
-        if label in names or len(names) == 1
-    }
 
 
 def match_classes(dataset: Dataset, labels: Sequence[str]) -> NDArray[np.intp]:
@@ -161,27 +185,80 @@ def read_dataset(
     group: str | None = None,
     no_group: bool = False,
     earlier: SplitRecord | None = None,
+    marks: str | Path | None = None,
+    normal: str | None = None,
 ) -> Dataset:
     """Read a table or a folder. If it is split already, take the part that is fittest to judge."""
-    parts = read_parts(Path(data))
+    table = judging_part(data, marks)
+    return dataset_of(table, group=group, no_group=no_group, earlier=earlier, normal=normal)
+
+
+def judging_part(data: str | Path, marks: str | Path | None) -> Table:
+    parts = read_parts(Path(data), marks)
     order: tuple[Part, ...] = ("test", "validation", "train")
     part = next(part for part in order if part in parts)
     if len(parts) > 1:
         log.info("%s is split already: using its %s part", data, part)
-    return dataset_of(parts[part], group=group, no_group=no_group, earlier=earlier)
+    return parts[part]
 
 
 def dataset_of(
+    table: Table,
+    *,
+    group: str | None,
+    no_group: bool,
+    earlier: SplitRecord | None = None,
+    normal: str | None = None,
+) -> Dataset:
+    return datasets_of([table], group=group, no_group=no_group, earlier=earlier, normal=normal)[0]
+
+
+def datasets_of(
+    tables: Sequence[Table],
+    *,
+    group: str | None,
+    no_group: bool,
+    earlier: SplitRecord | None = None,
+    normal: str | None = None,
+) -> list[Dataset]:
+    """The parts of one data set, with their marks. They agree on the normal class."""
+    datasets = [listed(table, group=group, no_group=no_group, earlier=earlier) for table in tables]
+    entries = [
+        (table.root / name, annotations)
+        for table in tables
+        for name, annotations in zip(table.paths, annotations_in(table), strict=True)
+    ]
+    found = iter(checked_marks(entries))
+    for at, dataset in enumerate(datasets):
+        marks = tuple(
+            tuple(replace(mark, label=label) for mark in next(found)) for label in dataset.labels
+        )
+        datasets[at] = replace(dataset, marks=marks if any(marks) else ())
+    classes = {name for dataset in datasets for name in dataset.classes}
+    if normal is not None:
+        normal = class_named(normal, classes, tables[0].file)
+    elif len(candidates := normal_candidates(classes, marked_classes(datasets))) == 1:
+        normal = candidates[0]
+    return [replace(dataset, normal=normal) for dataset in datasets]
+
+
+def marked_classes(datasets: Iterable[Dataset]) -> set[str]:
+    return {mark.label for dataset in datasets for marks in dataset.marks for mark in marks}
+
+
+def listed(
     table: Table, *, group: str | None, no_group: bool, earlier: SplitRecord | None = None
 ) -> Dataset:
-    """Where neither `group` nor `no_group` is given, images are grouped as they were `earlier`."""
+    """A table's images without their marks, for which no file is read.
+
+    Where neither `group` nor `no_group` is given, images are grouped as they were `earlier`.
+    """
     if earlier and group is None and not no_group:
         group = earlier.group if earlier.group in table.columns else None
         no_group = earlier.no_group
-    root = table.file if table.file.is_dir() else table.file.parent
     return Dataset(
         source=table.file,
-        paths=Paths(root, tuple(table.paths)),
+        paths=Paths(table.root, tuple(table.paths)),
         labels=tuple(table.labels),
         groups=group_images(table, group=group, no_group=no_group),
         columns={name: tuple(values) for name, values in table.columns.items()},

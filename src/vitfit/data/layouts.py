@@ -35,8 +35,10 @@ _MISSING_NUMBER = frozenset({"null", "NULL", "NAN", "Nan"})
 _ROWS_SHOWN = 5
 
 
-def read_parts(data: Path) -> dict[Part, Table]:
+def read_parts(data: Path, marks: str | Path | None = None) -> dict[Part, Table]:
     """The tables in DATA. Data that is not split is all "train"."""
+    if marks is not None:
+        raise InputError(f"{marks} is in no known format of annotations")
     if not data.exists():
         raise InputError(f"{data} does not exist: name a CSV table or a folder of class folders")
     listed = table_in(data) if data.is_dir() else data

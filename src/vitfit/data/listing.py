@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable
 from dataclasses import replace
 from pathlib import Path
 
-from vitfit.data.dataset import Dataset, dataset_of
+from vitfit.data.dataset import Dataset, listed
 from vitfit.data.groups import group_key, object_column
 from vitfit.data.layouts import TABLE_SUFFIXES, read_checked_table, table_in
 from vitfit.data.masks import without_masks
@@ -56,9 +56,9 @@ def _from_table(file: Path, *, group: str | None, no_group: bool) -> Dataset:
     table = read_checked_table(file, need_labels=False)
     if group is None and not no_group and (group := object_column(table)):
         log.info("%s: taking column %r as the group (--no-group if it is none)", file, group)
-    listed = dataset_of(table, group=group, no_group=no_group)
-    groups = tuple(map(group_key, listed.groups)) if group else _each_its_own(listed.paths)
-    return replace(listed, groups=groups)
+    images = listed(table, group=group, no_group=no_group)
+    groups = tuple(map(group_key, images.groups)) if group else _each_its_own(images.paths)
+    return replace(images, groups=groups)
 
 
 def _each_its_own(files: Iterable[Path]) -> tuple[str, ...]:

@@ -8,6 +8,7 @@ from pathlib import Path, PurePosixPath
 
 import numpy as np
 
+from vitfit.data.classes import NORMAL_NAMES
 from vitfit.errors import InputError
 from vitfit.geometry import Size
 from vitfit.images.decode import open_picture
@@ -15,7 +16,6 @@ from vitfit.images.files import entries, images_under
 
 MASK_FOLDER = re.compile(r"(?:^|/)(?:masks?|ground[ _-]?truths?)(?=/|$)", re.IGNORECASE)
 _MASK_ENDING = re.compile(r"[_-](mask|gt|label)$", re.IGNORECASE)
-_NORMAL = frozenset({"good", "normal", "ok", "clean"})
 _SAMPLED = 7
 
 
@@ -56,7 +56,7 @@ def paired(images: Sequence[str], masks: Sequence[str]) -> list[str]:
         owners = namesakes.get(PurePosixPath(name).stem) or namesakes.get(_stem(name), [])
         # The image that shares the most folders with the mask, and then one with a defect.
         fits = [
-            (len({*folders} & {*image.parts}), image.parent.name.lower() not in _NORMAL)
+            (len({*folders} & {*image.parts}), image.parent.name.lower() not in NORMAL_NAMES)
             for image in owners
         ]
         if fits and fits.count(best := max(fits)) == 1 and any(best):

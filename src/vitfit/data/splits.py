@@ -6,7 +6,14 @@ from itertools import combinations
 from pathlib import Path
 
 from vitfit.contract import SampleRange
-from vitfit.data.dataset import Dataset, check_one_label_each, dataset_of, read_dataset
+from vitfit.data.classes import normal_candidates
+from vitfit.data.dataset import (
+    Dataset,
+    check_one_label_each,
+    datasets_of,
+    judging_part,
+    marked_classes,
+)
 from vitfit.data.layouts import Part, read_parts
 from vitfit.data.leaks.duplicates import Fingerprints, Leak, find_copies, find_leaks
 from vitfit.data.partition import hold_out, join_groups
@@ -70,6 +77,8 @@ def prepare_splits(
     seed: int = 0,
     hold_out_test: bool,
     histories: Sequence[DataHistory] = (),
+    marks: str | Path | None = None,
+    normal: str | None = None,
 ) -> Splits:
     """Keep the parts that the user made, and hold out those that are missing.
 
@@ -77,13 +86,16 @@ def prepare_splits(
     ever tested on.
     """
     earlier = joined_record(histories)
-    datasets = {
-        part: dataset_of(table, group=group, no_group=no_group, earlier=earlier)
-        for part, table in read_parts(Path(data)).items()
-    }
+    tables = read_parts(Path(data), marks)
     if test is not None:
-        datasets["test"] = read_dataset(test, group=group, no_group=no_group, earlier=earlier)
-    datasets = _with_training_classes(data, datasets, judged=hold_out_test)
+        tables["test"] = judging_part(test, marks)
+    read = datasets_of(
+        list(tables.values()), group=group, no_group=no_group, earlier=earlier, normal=normal
+    )
+    datasets = _with_training_classes(
+        data, dict(zip(tables, read, strict=True)), judged=hold_out_test
+    )
+    datasets = _with_normal_class(data, datasets)
     surveys = survey_each([dataset.paths for dataset in datasets.values()])
     _note_bands(surveys)
     check_one_label_each(
@@ -160,6 +172,23 @@ def _with_training_classes(
     return datasets
 
 
+def _with_normal_class(data: str | Path, datasets: dict[Part, Dataset]) -> dict[Part, Dataset]:
+    """Every part with the normal class of the training data, which must not be in doubt."""
+    train = datasets["train"]
+    candidates = (
+        [train.normal]
+        if train.normal
+        else normal_candidates(train.classes, marked_classes(datasets.values()))
+    )
+    if len(candidates) > 1:
+        raise InputError(
+            f"{data} has classes {' and '.join(map(repr, candidates))}, and each could be the one "
+            "without defects: name it with --normal"
+        )
+    normal = candidates[0] if candidates else None
+    return {part: replace(dataset, normal=normal) for part, dataset in datasets.items()}
+
+
 def _note_bands(surveys: list[Survey]) -> None:
     bands = max(found.bands for found in surveys)
     if bands > 3:
@@ -231,8 +260,9 @@ def _divided(
         free = set(dataset.groups) - sides.keys() - (seen if part == "test" else set())
         keep = 2 if part == "test" and "validation" not in given else 1
         if new := images.only(free).dataset:
-            _, held = hold_out(new.labels, new.groups, _HELD_OUT, seed, keep=keep)
-            sides |= {new.groups[index]: part for index in held.tolist()}
+            labels, owners = zip(*_classes_and_groups(new), strict=True)
+            _, held = hold_out(labels, owners, _HELD_OUT, seed, keep=keep)
+            sides |= {owners[index]: part for index in held.tolist()}
         _check_held_out(dataset, sides, part, [each.name for each in histories if each.seen])
     members = {
         part: {group for group in dataset.groups if sides.get(group, "train") == part}
@@ -248,11 +278,16 @@ def _divided(
     return divided
 
 
+def _classes_and_groups(dataset: Dataset) -> list[tuple[str, str]]:
+    """A pair for each class of each image, so that classes are balanced and not combinations."""
+    pairs = zip(dataset.label_sets, dataset.groups, strict=True)
+    return [(name, group) for names, group in pairs for name in names]
+
+
 def _check_held_out(
     dataset: Dataset, sides: dict[str, Part], part: Part, trained: Sequence[str]
 ) -> None:
-    pairs = zip(dataset.labels, dataset.groups, strict=True)
-    classes = {label for label, group in pairs if sides.get(group) == part}
+    classes = {label for label, group in _classes_and_groups(dataset) if sides.get(group) == part}
     if not classes and trained:
         raise InputError(
             f"{dataset.source} has too few objects that are new to {' and '.join(trained)} to hold "

@@ -42,6 +42,11 @@ class Table:
     labels: list[str]
     columns: dict[str, list[str]]
 
+    @property
+    def root(self) -> Path:
+        """The folder that `paths` start from."""
+        return self.file if self.file.is_dir() else self.file.parent
+
     def subset(self, indices: list[int]) -> "Table":
         return Table(
             self.file,

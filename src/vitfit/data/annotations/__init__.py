@@ -1,0 +1,1 @@
+"""Boxes, polygons and masks, read as labelling tools write them."""
