@@ -4,9 +4,9 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
+from vitfit.data.classes import spelled_twice
 from vitfit.data.dataset import Dataset
 from vitfit.data.defects import Defect, find_defects
-from vitfit.data.layouts import spelled_twice
 from vitfit.data.survey import Survey
 from vitfit.data.tables import column_name
 from vitfit.errors import InputError

@@ -1,7 +1,11 @@
 """What the labels say: which classes an image has, and which class means "no defect"."""
 
+import re
+import unicodedata
 from collections import defaultdict
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
+from decimal import Decimal
+from functools import lru_cache
 
 from vitfit.errors import InputError
 
@@ -10,6 +14,8 @@ SEPARATOR = "; "
 GOOD = "good"
 """The class of an image that a set of annotations leaves unmarked."""
 NORMAL_NAMES = frozenset({GOOD, "ok", "clean", "normal", "free"})
+# With a leading zero, as in 01, digits are a code and not a number.
+NUMBER = re.compile(r"[-+]?(0|[1-9]\d*)(\.\d+(e[-+]?\d\d?)?)?")
 
 
 def joined(classes: Iterable[str]) -> str:
@@ -44,3 +50,19 @@ def class_named(normal: str, classes: Collection[str], source: object) -> str:
     raise InputError(
         f"{source} has no class {normal!r} for --normal: use one of {', '.join(sorted(classes))}"
     )
+
+
+def spelled_twice(values: Sequence[str]) -> tuple[int, int] | None:
+    """Where two values first differ only by case, letter width, a full stop or decimal zeros."""
+    first: dict[str, int] = {}
+    for index, value in enumerate(values):
+        earlier = first.setdefault(_gist(value), index)
+        if values[earlier] != value:
+            return earlier, index
+    return None
+
+
+@lru_cache(maxsize=4096)
+def _gist(value: str) -> str:
+    text = unicodedata.normalize("NFKC", value).casefold().rstrip(".")
+    return str(Decimal(text).as_integer_ratio()) if NUMBER.fullmatch(text) else text

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import islice
 from pathlib import Path
 from textwrap import shorten
 from typing import Self, overload
@@ -10,10 +11,9 @@ from typing import Self, overload
 import numpy as np
 from numpy.typing import NDArray
 
-from vitfit.data.annotations.checking import checked_marks
-from vitfit.data.annotations.columns import annotations_in
 from vitfit.data.classes import SEPARATOR, class_named, joined, normal_candidates, same_but_for_case
 from vitfit.data.groups import group_images
+from vitfit.data.labelling import labelled_images
 from vitfit.data.layouts import Part, read_parts
 from vitfit.data.marks import Mark, find_marks
 from vitfit.data.split_record import SplitRecord
@@ -193,8 +193,8 @@ def read_dataset(
     return dataset_of(table, group=group, no_group=no_group, earlier=earlier, normal=normal)
 
 
-def judging_part(data: str | Path, marks: str | Path | None) -> Table:
-    parts = read_parts(Path(data), marks)
+def judging_part(data: str | Path, marks: str | Path | None, *, need_marks: bool = True) -> Table:
+    parts = read_parts(Path(data), marks, need_marks=need_marks)
     order: tuple[Part, ...] = ("test", "validation", "train")
     part = next(part for part in order if part in parts)
     if len(parts) > 1:
@@ -223,17 +223,13 @@ def datasets_of(
 ) -> list[Dataset]:
     """The parts of one data set, with their marks. They agree on the normal class."""
     datasets = [listed(table, group=group, no_group=no_group, earlier=earlier) for table in tables]
-    entries = [
-        (table.root / name, annotations)
-        for table in tables
-        for name, annotations in zip(table.paths, annotations_in(table), strict=True)
-    ]
-    found = iter(checked_marks(entries))
+    images = labelled_images(tables, normal)
+    several_labels, rest = any(SEPARATOR in image.label for image in images), iter(images)
     for at, dataset in enumerate(datasets):
-        marks = tuple(
-            tuple(replace(mark, label=label) for mark in next(found)) for label in dataset.labels
+        labels, marks = zip(*islice(rest, len(dataset)), strict=True)
+        datasets[at] = replace(
+            dataset, labels=labels, several_labels=several_labels, marks=marks if any(marks) else ()
         )
-        datasets[at] = replace(dataset, marks=marks if any(marks) else ())
     classes = {name for dataset in datasets for name in dataset.classes}
     if normal is not None:
         normal = class_named(normal, classes, tables[0].file)
@@ -263,4 +259,5 @@ def listed(
         groups=group_images(table, group=group, no_group=no_group),
         columns={name: tuple(values) for name, values in table.columns.items()},
         group_column=None if group is None else column_name(group),
+        several_labels=any(SEPARATOR in label for label in table.labels),
     )

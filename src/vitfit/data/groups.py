@@ -17,6 +17,8 @@ _CONDITION_WORDS = re.compile(
     r"[xy]_?(\d|min|max)?|[wh]|left|top|right|bottom)(_|$)"
 )
 _NUMBERED = re.compile(r"[^\W\d_]*[\s_#-]*\d+|[0-9a-fA-F-]{8,}")
+_ROBOFLOW_COPY = re.compile(r"\.rf\.[0-9a-f]{32}\.\w+$")
+"""Roboflow exports each altered copy of an image under the image's name and this ending."""
 _MEASURED = re.compile(r"[-+]?\d*[.,]\d*[1-9]\d*")
 
 
@@ -32,7 +34,9 @@ def group_images(table: Table, *, group: str | None, no_group: bool) -> tuple[st
                 f"{len(table.rows)} rows): pass --group {name} to keep each one's images "
                 "together, or --no-group if it is not"
             )
-        return tuple(table.paths)
+        if no_group:
+            return tuple(table.paths)
+        return tuple(table.objects or (_ROBOFLOW_COPY.sub("", name) for name in table.paths))
     name = column_name(group)
     if name not in table.columns:
         mend = f"use one of {', '.join(table.columns)}" if table.columns else "add it to a table"

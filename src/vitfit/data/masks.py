@@ -1,7 +1,7 @@
 """Folders of masks among the images: telling them from classes, and pairing them with images."""
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
@@ -32,7 +32,22 @@ def without_masks(root: Path, names: list[str]) -> tuple[list[str], list[str]]:
         if images and _are_masks(root, folder, files, images)
         for name in files
     }
+    masks |= masks_among(root, images)
     return [name for name in names if name not in masks], sorted(masks)
+
+
+def masks_among(root: Path, names: list[str]) -> set[str]:
+    """Masks in their images' own folder: a_mask.png or a.png, beside a.jpg."""
+    stems = Counter(name.rpartition(".")[0] for name in names)
+    masks = [
+        name
+        for name in names
+        for stem, _, suffix in [name.rpartition(".")]
+        if (stems[stem] > 1 and suffix.lower() == "png")
+        or ((bare := _MASK_ENDING.sub("", stem)) != stem and bare in stems)
+    ]
+    others = sorted(set(names) - set(masks)) if masks else []
+    return set(masks) if others and _are_masks(root, "", masks, others) else set()
 
 
 def masks_in(root: Path) -> list[str]:
@@ -53,7 +68,7 @@ def paired(images: Sequence[str], masks: Sequence[str]) -> list[str]:
     found: dict[PurePosixPath, str] = {}
     for mask in masks:
         *folders, name = PurePosixPath(MASK_FOLDER.sub("", mask)).parts
-        owners = namesakes.get(PurePosixPath(name).stem) or namesakes.get(_stem(name), [])
+        owners = namesakes.get(PurePosixPath(name).stem) or namesakes.get(image_stem(name), [])
         # The image that shares the most folders with the mask, and then one with a defect.
         fits = [
             (len({*folders} & {*image.parts}), image.parent.name.lower() not in NORMAL_NAMES)
@@ -64,7 +79,8 @@ def paired(images: Sequence[str], masks: Sequence[str]) -> list[str]:
     return [found.get(PurePosixPath(image), "") for image in images]
 
 
-def _stem(name: str) -> str:
+def image_stem(name: str) -> str:
+    """The stem of the image that a mask of this name is for."""
     return _MASK_ENDING.sub("", PurePosixPath(name).stem)
 
 
@@ -72,8 +88,8 @@ def _are_masks(root: Path, folder: str, files: list[str], images: list[str]) -> 
     """Names alone cannot tell: faces with and without a mask may well be numbered alike."""
     if "truth" in folder.rpartition("/")[2].lower():
         return True
-    stems = set(map(_stem, images))
-    pairs = sum(_stem(name) in stems for name in files) > len(files) / 2
+    stems = set(map(image_stem, images))
+    pairs = sum(image_stem(name) in stems for name in files) > len(files) / 2
     # Soft edges and several grey levels are allowed only to files that pair with images.
     return _shading(root, files) < min(0.4 if pairs else 0.05, _shading(root, images) / 3)
 

@@ -52,6 +52,12 @@ def parts_of_rows(table: Table) -> list[Part] | None:
     return parts
 
 
+def divided(table: Table, parts: list[Part]) -> dict[Part, Table]:
+    """The rows of each part that has any."""
+    rows = {part: [at for at, own in enumerate(parts) if own == part] for part in PARTS.values()}
+    return {part: table.subset(chosen) for part, chosen in rows.items() if chosen}
+
+
 def _of_flag(table: Table, name: str, cells: list[str]) -> dict[str, set[Part]] | None:
     """The parts that each value allows, in a column such as is_test or fastai's is_valid."""
     words = _FLAG.fullmatch(name.replace("_", ""))

@@ -88,7 +88,7 @@ def prepare_splits(
     earlier = joined_record(histories)
     tables = read_parts(Path(data), marks)
     if test is not None:
-        tables["test"] = judging_part(test, marks)
+        tables["test"] = judging_part(test, marks, need_marks=False)
     read = datasets_of(
         list(tables.values()), group=group, no_group=no_group, earlier=earlier, normal=normal
     )
@@ -157,6 +157,13 @@ def _with_training_classes(
     if "train" not in datasets:
         raise InputError(f"{data} has no train part: add one, or name the data to train on")
     known = datasets["train"].classes
+    held = datasets.get("test")
+    if held and known == (held.normal,) and len(held.classes) > 1:
+        raise InputError(
+            f"{data} has only {known[0]!r} images to train on, and training needs defects too: "
+            f"move some defective objects from test to train, or give {held.source} as the data, "
+            "of which vitfit then holds out a part"
+        )
     if len(known) < 2:
         raise InputError(
             f"{data} has only one class, {known[0]!r}: a classifier needs images of at least two"

@@ -5,12 +5,15 @@ import json
 import re
 import unicodedata
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
-from typing import TextIO
+from typing import TYPE_CHECKING, TextIO
 
 from vitfit.errors import InputError
+
+if TYPE_CHECKING:
+    from vitfit.data.annotations.shapes import Annotation
 
 MAX_TABLE_BYTES = 256_000_000
 
@@ -23,8 +26,9 @@ _PATH_HEADINGS = (
     "image_path",
     "file",
     "image",
+    "image_name",
 )
-_LABEL_HEADINGS = ("label", "labels", "class", "class_name", "category")
+_LABEL_HEADINGS = ("label", "labels", "class", "class_name", "category", "label_name")
 _DELIMITERS = ",;\t|"
 _HEADER_WITHIN_LINES = 50
 _INVISIBLE = re.compile("[\0\u00ad\u200b\u200e\u200f\u2060\ufeff]")
@@ -40,12 +44,26 @@ class Table:
     """Where each entry stands in the file, for messages."""
     paths: list[str]
     labels: list[str]
+    """Empty where the marks decide."""
     columns: dict[str, list[str]]
+    annotations: "list[tuple[Annotation, ...]] | None" = None
+    objects: list[str] | None = None
+    """What each image shows, where the format itself says so."""
+    headings: dict[str, str] = field(default_factory=dict)
+    """Every column's heading as it is written."""
 
     @property
     def root(self) -> Path:
         """The folder that `paths` start from."""
         return self.file if self.file.is_dir() else self.file.parent
+
+    @property
+    def has_label_column(self) -> bool:
+        return not self.headings.keys().isdisjoint(_LABEL_HEADINGS)
+
+    def files(self) -> list[Path]:
+        root = self.root
+        return [root / name for name in self.paths]
 
     def subset(self, indices: list[int]) -> "Table":
         return Table(
@@ -54,6 +72,9 @@ class Table:
             [self.paths[at] for at in indices],
             [self.labels[at] for at in indices],
             {name: [values[at] for at in indices] for name, values in self.columns.items()},
+            self.annotations and [self.annotations[at] for at in indices],
+            self.objects and [self.objects[at] for at in indices],
+            self.headings,
         )
 
 
@@ -67,31 +88,31 @@ def tidy(cell: str) -> str:
     return " ".join(unicodedata.normalize("NFC", _INVISIBLE.sub("", cell)).split())
 
 
-def read_table(file: Path, *, need_labels: bool = True) -> Table:
-    """Read a table with a path in every row. Labels that are not needed may be empty."""
+def read_table(file: Path) -> Table:
+    """Read a table with a path in every row. Labels may be empty."""
     if file.stat().st_size > MAX_TABLE_BYTES:
         raise InputError(f"{file} is over the limit of {MAX_TABLE_BYTES // 10**6} MB for a table")
     rows_of = _json_rows if file.suffix.lower() == ".jsonl" else _csv_rows
     try:
         with file.open(encoding="utf-8-sig") as lines:
-            return _tabulate(file, rows_of(file, lines), need_labels=need_labels)
+            return _tabulate(file, rows_of(file, lines))
     except UnicodeDecodeError:
         raise InputError(
             f'{file} is not UTF-8 text: save the table as "CSV UTF-8" in your spreadsheet'
         ) from None
 
 
-def _tabulate(file: Path, rows: Iterator[Row], *, need_labels: bool) -> Table:
+def _tabulate(file: Path, rows: Iterator[Row]) -> Table:
     _, headings = next(rows)
     names = [column_name(heading) for heading in headings]
     if repeated := [name for name in names if name and names.count(name) > 1]:
         raise InputError(f"{file} has two columns named {repeated[0]!r}: rename one")
     path_at = _find_column(file, names, _PATH_HEADINGS)
-    labelled = need_labels or not set(names).isdisjoint(_LABEL_HEADINGS)
-    label_at = _find_column(file, names, _LABEL_HEADINGS) if labelled else None
+    label_at = next((names.index(name) for name in _LABEL_HEADINGS if name in names), None)
     others = {name: at for at, name in enumerate(names) if name and at not in (path_at, label_at)}
 
-    table = Table(file, [], [], [], {name: [] for name in others})
+    written = {name: tidy(heading) for name, heading in zip(names, headings, strict=True) if name}
+    table = Table(file, [], [], [], {name: [] for name in others}, headings=written)
     tidied = cache(tidy)  # Equal cells share one string, which keeps a long table small.
     for number, cells in rows:
         if cells == headings or not any(map(tidy, cells)):
@@ -104,9 +125,8 @@ def _tabulate(file: Path, rows: Iterator[Row], *, need_labels: bool) -> Table:
         cells += [""] * (len(names) - len(cells))
         path = _INVISIBLE.sub("", cells[path_at]).strip().replace("\\", "/")
         label = "" if label_at is None else tidied(cells[label_at])
-        if not path or (need_labels and not label):
-            lacking = "label" if path else "path"
-            raise InputError(f"{file} row {number} has no {lacking}: fill it in or delete the row")
+        if not path:
+            raise InputError(f"{file} row {number} has no path: fill it in or delete the row")
         table.rows.append(number)
         table.paths.append(path)
         table.labels.append(label)

@@ -3,35 +3,41 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from vitfit.data.annotations.shapes import Annotation, Frame
+from vitfit.data.annotations.shapes import Annotation, Fault, Frame
 from vitfit.data.marks import Mark
+from vitfit.data.tables import Table
 from vitfit.errors import InputError
 from vitfit.images.headers import open_header
 from vitfit.images.stream import read_ahead
 from vitfit.progress import track
 
-Entry = tuple[Path, tuple[Annotation, ...]]
+Annotations = Sequence[tuple[Annotation, ...]]
 
 
-def checked_marks(entries: Sequence[Entry]) -> list[tuple[Mark, ...]]:
-    """The marks of each image."""
-    marks: list[tuple[Mark, ...]] = [()] * len(entries)
-    annotated = [index for index, (_, annotations) in enumerate(entries) if annotations]
-    results = read_ahead(_laid_on_image, (entries[index] for index in annotated))
+def checked_marks(
+    tables: Sequence[Table], annotations: Sequence[Annotations]
+) -> tuple[list[tuple[Mark, ...]], list[str]]:
+    """The marks of each row of each table, and all that is wrong with them."""
+    rows = [
+        (root, name, own)
+        for table, root, listed in zip(tables, (t.root for t in tables), annotations, strict=True)
+        for name, own in zip(table.paths, listed, strict=True)
+    ]
+    marks: list[tuple[Mark, ...]] = [()] * len(rows)
     faults: list[str] = []
-    for index, result in zip(
-        annotated, track(results, "Reading marks", len(annotated)), strict=True
-    ):
-        marks[index], own = ((), [str(result)]) if isinstance(result, InputError) else result
-        faults += own
+    if annotated := [index for index, (*_, own) in enumerate(rows) if own]:
+        results = read_ahead(lambda index: _laid_on_image(*rows[index]), annotated)
+        for at, result in zip(
+            annotated, track(results, "Reading marks", len(annotated)), strict=True
+        ):
+            marks[at], found = ((), [str(result)]) if isinstance(result, InputError) else result
+            faults += found
     if faults:
+        unmarked = (root / name for root, name, own in rows if not own)
         faults += [
-            f"{path}: no such file: check the path"
-            for path, annotations in entries
-            if not annotations and not path.exists()
+            f"{path}: no such file: check the path" for path in unmarked if not path.exists()
         ]
-    refuse(faults)
-    return marks
+    return marks, faults
 
 
 def refuse(faults: Sequence[str]) -> None:
@@ -44,8 +50,13 @@ def refuse(faults: Sequence[str]) -> None:
         raise InputError("\n  ".join([heading, *faults]))
 
 
-def _laid_on_image(entry: Entry) -> tuple[tuple[Mark, ...], list[str]]:
-    path, annotations = entry
+def _laid_on_image(
+    root: Path, name: str, annotations: tuple[Annotation, ...]
+) -> tuple[tuple[Mark, ...], list[str]]:
+    unreadable = [each.message for each in annotations if isinstance(each, Fault)]
+    if len(unreadable) == len(annotations):
+        return (), unreadable
+    path = root / name
     with open_header(path) as header:
         frame = Frame(path.name, header.size, header.orientation)
     marks, faults = [], []

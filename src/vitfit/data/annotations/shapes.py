@@ -38,6 +38,9 @@ class Frame:
 
 
 class Annotation(Protocol):
+    @property
+    def label(self) -> str: ...
+
     def marks(self, frame: Frame) -> list[Mark]:
         """Raises InputError if it does not fit. A mark whose class is not stated has label ""."""
 
@@ -47,6 +50,7 @@ class Fault:
     """An entry that cannot be read. It is reported together with every other."""
 
     message: str
+    label: str = ""
 
     def marks(self, frame: Frame) -> list[Mark]:
         raise InputError(self.message)
@@ -70,6 +74,8 @@ class Shape:
         limits = np.array(frame.size[::-1])
         rings = [self._upright(ring, frame) for ring in self.rings]
         corners = np.concatenate(rings)
+        if not corners.size or not np.isfinite(corners).all():
+            raise InputError(f"{self.source} has a mark without coordinates: mend or remove it")
         low, high = corners.min(axis=0), corners.max(axis=0)
         slack = np.maximum(_ROUNDING, self.in_fractions * _FRACTION_ROUNDING * limits)
         if not ((low >= -slack) & (high <= limits + slack)).all():
