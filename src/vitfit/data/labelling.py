@@ -11,6 +11,7 @@ from vitfit.data.classes import (
     NORMAL_NAMES,
     SEPARATOR,
     joined,
+    normal_candidates,
     same_but_for_case,
     spelled_twice,
 )
@@ -46,7 +47,8 @@ def labelled_images(tables: Sequence[Table], normal: str | None) -> list[Labelle
         faults.append(f"the marks have classes {first!r} and {second!r}: spell each class one way")
     every = sorted(stated | set(names))
     if normal is None:
-        normals = [name for name in every if name.casefold() in NORMAL_NAMES] or [GOOD]
+        usual = [name for name in every if name.casefold() in NORMAL_NAMES]
+        normals = normal_candidates(usual, names) or [GOOD]
     else:
         normals = [same_but_for_case([normal], every).get(normal, normal)]
 

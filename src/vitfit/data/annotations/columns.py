@@ -25,6 +25,9 @@ _CENTRES = (("x_center", "y_center"), ("center_x", "center_y"), ("cx", "cy"), ("
 _BOX_COLUMNS = (*_CORNERS, *((*at, *sides) for at in _CENTRES + _ORIGINS for sides in _SIDES))
 _MASK_COLUMNS = ("mask", "mask_path", "mask_file_name")
 _EMPTY = re.compile(r"n/?a|nan|none|null|-|", re.IGNORECASE)
+_THOUSANDS = re.compile(r"[1-9]\d?[.,]\d{3}")
+_DECIMALS = re.compile(r"(0|\d{3,})[.,]\d{3}|\d+[.,]\d{4,}")
+"""A number that shows that three digits after a point or comma are decimals in this table."""
 
 Annotations = list[tuple[Annotation, ...]]
 
@@ -34,7 +37,11 @@ def annotations_in_columns(table: Table) -> Annotations | None:
     labels = ["" if SEPARATOR in label else label for label in table.labels]
     for names in _BOX_COLUMNS:
         if table.columns.keys() >= set(names):
-            return [_box(table, index, names, label) for index, label in enumerate(labels)]
+            decimals = any(_DECIMALS.fullmatch(c) for name in names for c in table.columns[name])
+            return [
+                _box(table, index, names, label, has_decimals=decimals)
+                for index, label in enumerate(labels)
+            ]
     root = table.root
     for name in _MASK_COLUMNS:
         # A column of that name may also say whether somebody wears one.
@@ -84,7 +91,9 @@ def with_a_row_an_image(table: Table, annotations: Annotations) -> Table:
     )
 
 
-def _box(table: Table, index: int, names: tuple[str, ...], label: str) -> tuple[Annotation, ...]:
+def _box(
+    table: Table, index: int, names: tuple[str, ...], label: str, *, has_decimals: bool
+) -> tuple[Annotation, ...]:
     cells = tuple(table.columns[name][index] for name in names)
     if all(map(_EMPTY.fullmatch, cells)):
         return ()
@@ -101,7 +110,10 @@ def _box(table: Table, index: int, names: tuple[str, ...], label: str) -> tuple[
     in_fractions = max(numbers) <= 1  # No box in pixels is so small.
     # A side under one pixel betrays a thousands separator: 1,248 to 1,267.
     least = 0 if in_fractions else 1 - 1e-6
-    if not all(side == 0 or least <= side < math.inf for side in (box.height, box.width)):
+    unclear = not (in_fractions or has_decimals) and any(map(_THOUSANDS.fullmatch, cells))
+    if unclear or not all(
+        side == 0 or least <= side < math.inf for side in (box.height, box.width)
+    ):
         message = (
             f"{source} gives {Path(table.paths[index]).name} the box {cells}: write its "
             f"{', '.join(names)} as plain numbers, or leave all four empty"
