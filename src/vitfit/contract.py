@@ -2,7 +2,7 @@
 
 from typing import Literal, Self
 
-from pydantic import BaseModel, ConfigDict, model_validator
+from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from vitfit.geometry import Grid, Size, grid_of
 
@@ -56,6 +56,15 @@ class Prefix(Record):
         return self.class_tokens + self.distillation_tokens + self.register_tokens
 
 
+class Windows(Record):
+    """How a frame is read as windows of the model's size."""
+
+    scale: float = Field(gt=0)
+    """The model's pixels to one of the image's."""
+    overlap: int = Field(default=16, ge=0)
+    """The least that neighbouring windows share, in the model's pixels."""
+
+
 class Contract(Record):
     size: Size
     patch: Size | None
@@ -73,12 +82,16 @@ class Contract(Record):
     crop: Crop = "stretch"
     crop_fraction: float = 1.0
     """The share of the resized image's side that the `center` policy keeps."""
+    windows: Windows | None = None
+    """If set, the frame is also read in detail, and `crop` frames only the view of the whole."""
     resample: Resample = "bicubic"
     sample_range: Scale | tuple[float, float] | None = None
     """Format 1 holds a pair: what its training images of over eight bits span, zero included."""
     task: str = "classify"
     """The kind of answer: a name in `vitfit.task.TASKS`."""
     labels: tuple[str, ...] = ()
+    normal: str | None = None
+    """The class that means "no defect", if there is one."""
     thresholds: dict[str, float] = {}
     """A class here is the answer whenever its probability reaches its threshold."""
     priors: tuple[float, ...] = ()
@@ -92,6 +105,8 @@ class Contract(Record):
             raise ValueError(f"mean and std must each have {self.channels} values")
         if unknown := self.thresholds.keys() - set(self.labels):
             raise ValueError(f"thresholds name unknown classes: {sorted(unknown)}")
+        if self.normal is not None and self.normal not in self.labels:
+            raise ValueError(f"the normal class {self.normal!r} is not among the labels")
         if self.priors and len(self.priors) != len(self.labels):
             raise ValueError(f"priors must have a value for each of {len(self.labels)} classes")
         return self

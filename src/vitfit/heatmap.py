@@ -1,37 +1,46 @@
-"""Where in an image a model found the evidence for a class, as numbers and drawn on the photo."""
+"""Where in an image a model found its evidence, as numbers and drawn on the photo."""
 
 import math
 from itertools import product
 
 import numpy as np
-from PIL import Image
+from PIL import Image, ImageChops
 
 from vitfit.geometry import Size
-from vitfit.images.decode import open_picture
+from vitfit.images.decode import Box, open_picture
 from vitfit.images.headers import Source
 from vitfit.pipeline import Pipeline, Result
+from vitfit.regions import patch_odds, shown_classes, view_odds
 from vitfit.runtime import Floats
 
 _OCCLUSION_CELLS = 48
 # Red, green, blue and opacity at heat 0, 0.5 and 1. The page's legend repeats these colours.
 _RAMP = ((255, 255, 229), (214, 176, 0), (10, 0, 30), (0, 115, 150))
 _UNSEEN_BRIGHTNESS = 0.45
+_MOST_VIEWS, _FAINTEST = 64, 0.02
 
 
-def heat_grid(pipeline: Pipeline, result: Result, class_index: int) -> Floats:
-    """Rows x columns over the model's input: each cell's evidence, the strongest being 1.
+def heat_grids(pipeline: Pipeline, result: Result) -> Floats:
+    """Views x rows x columns, from 0 to 1: the evidence for a defect, or else for the answer.
 
     A patch head states its evidence. Any other model is asked again with parts of the image hidden.
+    Evidence for a defect is on one scale for all images, so a good part stays blank.
     """
-    if "heatmap" in result.outputs:
+    contract, outputs = pipeline.contract, result.outputs
+    classes = shown_classes(result.answered(), contract)
+    odds = view_odds(outputs["logits"], classes, contract)
+    if "heatmap" not in outputs:
+        heat = _occlusion(pipeline, result, classes[odds[0].argmax()])[None]
+    elif contract.windows:
+        return _chance(patch_odds(outputs, classes, contract).max(axis=1))
+    else:
         # Under log-sum-exp pooling, this is in proportion to each patch's share of the logit.
-        evidence = result.outputs["heatmap"][0, class_index]
-        heat: Floats = np.exp(evidence - evidence.max())
+        evidence = patch_odds(outputs, classes, contract).max(axis=1)
+        heat = np.exp(evidence - evidence.max())
         # What the typical patch also has, as all do in a clean image, points nowhere.
         heat = np.maximum(heat - np.median(heat), 0)
-    else:
-        heat = _occlusion(pipeline, result, class_index)
-    return heat / heat.max() if heat.any() else heat
+    strength = 1 if contract.normal is None else _chance(odds.max())
+    return strength * heat / heat.max() if heat.any() else heat
 
 
 def heat_picture(
@@ -39,29 +48,35 @@ def heat_picture(
 ) -> Image.Image:
     """The upright photo, at most `longest` a side, under its heat. What was cut off is dimmed."""
     result = result or pipeline.read(source)
-    answer = result.answered()
-    shown = int(answer.probabilities.argmax()) if answer.index is None else answer.index
-    heat = heat_grid(pipeline, result, shown)
+    heat, boxes = heat_grids(pipeline, result), result.views.boxes
     photo = open_picture(source, Size(longest // 2, longest // 2))
     photo.thumbnail((longest, longest))
 
-    left, top, right, bottom = result.views.boxes[0]
-    across, down = heat.shape[1] / (right - left), heat.shape[0] / (bottom - top)
-    extent = (-left * across, -top * down, (1 - left) * across, (1 - top) * down)
-
-    def spread(cells: Floats) -> Image.Image:
+    def spread(cells: Floats, box: Box) -> Image.Image:
+        across, down = cells.shape[1] / box.width, cells.shape[0] / box.height
+        left, top = -box.left * across, -box.top * down
+        extent = (left, top, left + across, top + down)
         image = Image.fromarray(np.round(255 * cells).astype(np.uint8))
         return image.transform(
             photo.size, Image.Transform.EXTENT, extent, Image.Resampling.BILINEAR
         )
 
-    levels = spread(heat)
+    peaks = heat.max(axis=(1, 2))
+    first, *others = np.argsort(-peaks)[:_MOST_VIEWS].tolist()
+    levels = spread(heat[first], boxes[first])
+    for view in (view for view in others if peaks[view] > _FAINTEST):
+        levels = ImageChops.lighter(levels, spread(heat[view], boxes[view]))
     tables = (np.interp(range(256), (0, 128, 255), stops).astype(int).tolist() for stops in _RAMP)
     colours = Image.merge("RGBA", [levels.point(table) for table in tables])
     dimmed = photo.point(lambda value: round(value * _UNSEEN_BRIGHTNESS))
-    photo = Image.composite(photo, dimmed, spread(np.ones_like(heat)))
+    photo = Image.composite(photo, dimmed, spread(np.ones_like(heat[0]), boxes[0]))
     photo.paste(colours, mask=colours)
     return photo
+
+
+def _chance(odds: Floats) -> Floats:
+    chance: Floats = (1 + np.tanh(odds / 2)) / 2
+    return chance
 
 
 def _occlusion(pipeline: Pipeline, result: Result, class_index: int) -> Floats:

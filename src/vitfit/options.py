@@ -133,7 +133,7 @@ Models = Annotated[
     Paths,
     Argument("Bundles, Hugging Face ids or local checkpoints.", "MODEL", typed=str, several=True),
 ]
-DATA = "A CSV with path and label columns, or a folder of class folders."
+DATA = "A CSV with path and label columns, class folders, or an annotated set."
 Data = Annotated[str | Path, Argument(DATA, "DATA")]
 Images = Annotated[Paths, Argument("Files or folders.", "IMAGES", several=True)]
 Output = Annotated[str | Path, Option("Where to write.", "OUT")]
@@ -145,6 +145,10 @@ Json = Annotated[bool, Option("Print the result as one JSON document.")]
 
 Group = Annotated[str | None, Option("The column that names each physical object.", "COL")]
 NoGroup = Annotated[bool, Option("Every image shows a different object.")]
+Marks = Annotated[
+    str | Path | None, Option("Boxes, polygons or masks that lie apart from the data.", "PATH")
+]
+Normal = Annotated[str | None, Option("The class that means no defect.", "CLASS")]
 HeldOut = Annotated[bool, Option("Score only the rows that fit held out of this data.")]
 Slices = Annotated[
     str | Iterable[str] | None,

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import islice, pairwise
+from itertools import chain, islice, pairwise
 from time import perf_counter
 from typing import NamedTuple
 
@@ -16,9 +16,11 @@ from vitfit.images.headers import Source
 from vitfit.images.preprocess import Pixels, decode, normalise
 from vitfit.images.stream import read_ahead
 from vitfit.images.views import Views, views_of
+from vitfit.regions import find_regions, shown_classes, view_odds
 from vitfit.runtime import Floats, Outputs, Session
 from vitfit.task import UNFAMILIAR, Answer, Task, task_of
 
+_ROWS_AT_ONCE = 8
 _FILES_A_CORE = 16
 """With fewer, loading the model a second time for single threads costs more than it saves."""
 
@@ -41,14 +43,17 @@ class Result:
     views: Views
     outputs: Outputs
     """A row for each view."""
+    logits: Floats | None
+    """The image's own, from those of its views."""
     answer: Answer | None
-    """None for a backbone."""
+    """None, as are the logits, for a backbone."""
     seconds: Seconds
 
     @property
     def embedding(self) -> Floats:
-        mean: Floats = self.outputs["embedding"].mean(axis=0)
-        return mean
+        """That of the view of the whole frame."""
+        first: Floats = self.outputs["embedding"][0]
+        return first
 
     def answered(self) -> Answer:
         assert self.answer, "backbones are refused before they are asked for an answer"
@@ -78,7 +83,7 @@ class Pipeline:
 
     def read_pixels(self, pixels: Pixels) -> Result:
         """For one image that is framed already: H x W x C."""
-        return self.run([Prepared(Views(pixels[None]))])[0]
+        return self.run([Prepared(Views([pixels]))])[0]
 
     def stream(self, sources: Sequence[Source]) -> Iterator[Result | InputError]:
         """An item for each source, in order: its result, or why it cannot be read.
@@ -112,27 +117,45 @@ class Pipeline:
         return Prepared(views, Seconds(decoded_at - started, perf_counter() - decoded_at))
 
     def run(self, images: Sequence[Prepared]) -> list[Result]:
-        """Run every view of these images as one batch, and give each image its own rows."""
-        started, pixels = perf_counter(), [image.views.pixels for image in images]
-        batch = normalise(np.concatenate(pixels) if len(pixels) > 1 else pixels[0], self.contract)
-        ready = perf_counter()
-        outputs = self.session.run(batch)
-        edges = np.cumsum([0, *map(len, pixels)])
-        rows = [{name: part[a:b] for name, part in outputs.items()} for a, b in pairwise(edges)]
-        answers = list(map(self._answer, pixels, rows))
-        resizing, running = (ready - started) / len(images), (perf_counter() - ready) / len(images)
-        return [
-            Result(views, own, answer, Seconds(seconds.decode, seconds.resize + resizing, running))
-            for (views, seconds), own, answer in zip(images, rows, answers, strict=True)
-        ]
+        """Run every view of these images, and give each image its own rows and its answer."""
+        started, running = perf_counter(), 0.0
+        views, batches = chain.from_iterable(image.views.pixels for image in images), []
+        while rows := list(islice(views, max(len(images), _ROWS_AT_ONCE))):
+            batch = normalise(np.stack(rows) if len(rows) > 1 else rows[0][None], self.contract)
+            ready = perf_counter()
+            batches.append(self.session.run(batch))
+            running += perf_counter() - ready
+        outputs = {name: np.concatenate([each[name] for each in batches]) for name in batches[0]}
+        resizing = (perf_counter() - started - running) / len(images)
+        edges = pairwise(np.cumsum([0, *(len(image.views.pixels) for image in images)]))
+        results = []
+        for (own, seconds), (first, end) in zip(images, edges, strict=True):
+            deciding, parts = perf_counter(), {name: o[first:end] for name, o in outputs.items()}
+            logits = merged_logits(parts["logits"], self.contract) if "logits" in parts else None
+            answer = None if logits is None else self._answer(own, parts, logits)
+            model = running / len(images) + perf_counter() - deciding
+            seconds = Seconds(seconds.decode, seconds.resize + resizing, model)
+            results.append(Result(own, parts, logits, answer, seconds))
+        return results
 
-    def _answer(self, pixels: Pixels, outputs: Outputs) -> Answer | None:
-        if "logits" not in outputs:
-            return None
-        if not np.isfinite(outputs["logits"]).all():
+    def _answer(self, views: Views, outputs: Outputs, logits: Floats) -> Answer:
+        if not np.isfinite(logits).all():
             raise InputError("the model's output is not a number: train or optimize it again")
-        answer = self.task.decision.answer(outputs["logits"], self.contract)
-        known = self.familiarity
-        if known and known.is_unfamiliar(outputs["embedding"][0], describe(pixels[0])):
+        contract, known = self.contract, self.familiarity
+        answer = self.task.decision.answer(logits[None], contract)
+        if contract.normal is not None:
+            odds = view_odds(logits[None], shown_classes(answer, contract), contract)
+            answer = replace(answer, defect_score=float(np.logaddexp.reduce(odds[0])))
+        if "heatmap" in outputs and views.boxes:
+            answer = replace(answer, regions=find_regions(views, outputs, answer, contract))
+        if known and known.is_unfamiliar(outputs["embedding"][0], describe(views.pixels[0])):
             return replace(answer, label=UNFAMILIAR, index=None, confidence=0.0)
         return answer
+
+
+def merged_logits(logits: Floats, contract: Contract) -> Floats:
+    """Views x classes -> classes. A defect in any one view is a defect of the image."""
+    if len(logits) > 1 and contract.normal is not None:
+        logits = logits - logits[:, [contract.labels.index(contract.normal)]]
+    merged: Floats = logits.max(axis=0)
+    return merged

@@ -1,7 +1,7 @@
 """The kinds of answer that a model can give: what each must offer, and the table of them."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import KW_ONLY, dataclass, field
 from functools import cached_property
 from importlib import import_module
 from typing import TYPE_CHECKING, Any, Protocol, cast
@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from vitfit.contract import Contract
 from vitfit.errors import InputError
+from vitfit.images.decode import Box
 from vitfit.runtime import Floats
 
 if TYPE_CHECKING:
@@ -23,11 +24,21 @@ Targets = NDArray[Any]
 """A row for each image, in the task's own form. Images with equal rows are sampled as one class."""
 
 UNFAMILIAR = "unfamiliar"
+_FEW_CLASSES, _LIKELIEST = 100, 5
 
 
 def strata(targets: ArrayLike) -> NDArray[np.intp]:
     """A number for each image, which the images with equal rows of targets share."""
     return np.unique(np.asarray(targets), axis=0, return_inverse=True)[1].ravel()
+
+
+@dataclass(frozen=True)
+class Region:
+    label: str
+    score: float
+    """From 0 to 1: the chance of this class, were it as common as the others."""
+    box: Box
+    """Left, top, right and bottom, in pixels of the upright image."""
 
 
 @dataclass(frozen=True)
@@ -39,10 +50,29 @@ class Answer:
     """The probability of `label`. Another class may be likelier, if this one is rare."""
     probabilities: Floats = field(repr=False, compare=False)
     """One for each of the model's classes."""
+    _: KW_ONLY
+    labels: tuple[str, ...] | None = None
+    """Every class that applies, if an image may have several."""
+    defect_score: float | None = None
+    """The log-odds of any defect against the normal class, if there is one."""
+    regions: tuple[Region, ...] | None = None
+    """The strongest first; None for a model whose patches give no evidence."""
 
     @property
     def unfamiliar(self) -> bool:
         return self.index is None
+
+    def details(self, classes: Sequence[str]) -> dict[str, Any]:
+        """What JSON says beside the label and its confidence. Likelier classes come first."""
+        order = (-self.probabilities).argsort(kind="stable").tolist()
+        shown = order if len(classes) <= _FEW_CLASSES else order[:_LIKELIEST]
+        found = {
+            "probabilities": {classes[index]: float(self.probabilities[index]) for index in shown},
+            "labels": self.labels,
+            "defect_score": self.defect_score,
+            "regions": None if self.regions is None else [*map(vars, self.regions)],
+        }
+        return {key: value for key, value in found.items() if value is not None}
 
 
 @dataclass(frozen=True)

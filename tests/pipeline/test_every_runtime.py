@@ -64,7 +64,7 @@ def test_an_image_may_be_many_rows_of_a_batch(session, monkeypatch):
     def a_row_for_each_16_pixels(decoded, contract):
         one = real(decoded, contract)
         rows = [np.roll(one.pixels[0], 5 * row, 1) for row in range(decoded.size.height // 16)]
-        return Views(np.stack(rows))
+        return Views(rows)
 
     monkeypatch.setattr(pipeline_module, "views_of", a_row_for_each_16_pixels)
     files = [encoded(scene(rows, 16 * rows), "PNG") for rows in (3, 1, 4)]

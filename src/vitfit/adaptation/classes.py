@@ -35,7 +35,8 @@ def with_classes(model: Model, labels: Sequence[str]) -> Model:
         details={"kept": [labels[index] for index in kept], "new": [*new]},
         architecture=fresh.architecture,
         contract=fresh.contract.changed(
-            thresholds={label: value for label, value in thresholds.items() if label in labels}
+            thresholds={label: value for label, value in thresholds.items() if label in labels},
+            normal=model.contract.normal if model.contract.normal in labels else None,
         ),
         head_trained=not new,
     )

@@ -43,6 +43,7 @@ def eval(
     *,
     group: options.Group = None,
     no_group: options.NoGroup = False,
+    marks: options.Marks = None,
     held_out: options.HeldOut = False,
     slice: options.Slices = (),
     device: options.Device = "auto",
@@ -57,7 +58,9 @@ def eval(
         check_report_folder(report, overwrite=overwrite)
     named, slices = resolved_all(models), listed(slice)
     last_first = [model for _, model in reversed(named)]
-    dataset = read_test_data(data, last_first, group=group, no_group=no_group, held_out=held_out)
+    dataset = read_test_data(
+        data, last_first, group=group, no_group=no_group, marks=marks, held_out=held_out
+    )
     check_slice_names(dataset, slices)
     loaded_models = [load_for_evaluation(model, device, name=name) for name, model in named]
     for loaded in loaded_models:

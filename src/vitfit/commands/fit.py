@@ -54,6 +54,8 @@ def fit(
     ] = None,
     group: options.Group = None,
     no_group: options.NoGroup = False,
+    marks: options.Marks = None,
+    normal: options.Normal = None,
     time: options.Time = DEFAULT_TIME,
     max_drop: options.MaxDrop = None,
     against: Annotated[
@@ -93,6 +95,8 @@ def fit(
         test=test,
         group=group,
         no_group=no_group,
+        marks=marks,
+        normal=normal,
         seed=seed,
         hold_out_test=True,
         histories=histories_of(origin, baseline, compared),

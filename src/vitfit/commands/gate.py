@@ -31,6 +31,7 @@ def gate(
     *,
     group: options.Group = None,
     no_group: options.NoGroup = False,
+    marks: options.Marks = None,
     held_out: options.HeldOut = False,
     policy: Annotated[
         str | Path | None, Option("Rules in TOML. Flags take their keys' place.", "FILE")
@@ -56,7 +57,7 @@ def gate(
     if baseline is None and origin:
         baseline = as_bundle(origin.path / BASELINE)
     dataset = read_test_data(
-        data, [candidate, baseline], group=group, no_group=no_group, held_out=held_out
+        data, [candidate, baseline], group=group, no_group=no_group, marks=marks, held_out=held_out
     )
     check_slice_names(dataset, given.slices)
     remembered = remembered_policy(origin) if origin else Policy()

@@ -14,7 +14,7 @@ _READABLE = (
 )
 # These are pictures too. They are kept so that they are reported as unreadable, not left out.
 _UNREADABLE = ".arw .cr2 .cr3 .dcm .dng .exr .jxl .nef .orf .psd .raf .rw2 .svg .tga"
-_PICTURES = frozenset(f"{_READABLE} {_UNREADABLE}".split())
+PICTURES = frozenset(f"{_READABLE} {_UNREADABLE}".split())
 _NOTES = frozenset({".csv", ".json", ".jsonl", ".md", ".tsv", ".txt", ".xml", ".xmp", ".aae"})
 _CLUTTER = frozenset({"thumbs.db", "desktop.ini", "__macosx", "@eadir", "__pycache__", "icon\r"})
 
@@ -40,9 +40,9 @@ def find_images(paths: str | Path | Iterable[str | Path]) -> list[Path]:
 def images_under(folder: Path) -> list[str]:
     """The images at any depth, relative to `folder`. Files of unknown kinds are pointed out."""
     names, others = [], Counter[str]()
-    for name in _walk(folder, "", frozenset()):
+    for name in walk(folder, "", frozenset()):
         suffix = os.path.splitext(name)[1].lower()  # noqa: PTH122 (no Path for each file)
-        if suffix in _PICTURES:
+        if suffix in PICTURES:
             names.append(name)
         elif suffix not in _NOTES:
             others[suffix or "no extension"] += 1
@@ -63,12 +63,12 @@ def entries(folder: Path) -> list[os.DirEntry[str]]:
     return sorted(shown, key=lambda entry: entry.name)
 
 
-def _walk(folder: Path, prefix: str, above: frozenset[Path]) -> Iterator[str]:
+def walk(folder: Path, prefix: str, above: frozenset[Path]) -> Iterator[str]:
     real = folder.resolve()
     if real in above:
         return  # A link back to a folder that holds this one.
     for entry in entries(folder):
         if entry.is_dir():
-            yield from _walk(Path(entry.path), f"{prefix}{entry.name}/", above | {real})
+            yield from walk(Path(entry.path), f"{prefix}{entry.name}/", above | {real})
         else:
             yield prefix + entry.name

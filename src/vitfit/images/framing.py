@@ -28,6 +28,10 @@ def scaled_size(image: Size, contract: Contract) -> Size:
     return Size(*(max(round(side / ratio), 1) for side in image))
 
 
+def scaled_by(image: Size, scale: float) -> Size:
+    return Size(*(max(round(side * scale), 1) for side in image))
+
+
 def placement(scaled: Size, size: Size) -> tuple[int, int]:
     """The row and column of the model's input at which the scaled image starts.
 

@@ -7,7 +7,7 @@ from PIL import Image
 from vitfit.contract import Contract
 from vitfit.geometry import Size
 from vitfit.images.decode import Box, Decoded, read_bands, read_picture
-from vitfit.images.framing import placement, scaled_size
+from vitfit.images.framing import placement, scaled_by, scaled_size
 from vitfit.images.headers import Source, open_header
 
 Pixels = NDArray[np.uint8]
@@ -34,13 +34,12 @@ def decode(source: Source, contract: Contract) -> Decoded:
 def frame(decoded: Decoded, contract: Contract) -> Pixels:
     """Scale, cut or pad, and order the channels: H x W x C."""
     scaled = scaled_size(decoded.size, contract)
-    resample = Image.Resampling[contract.resample.upper()]
     if max(scaled) > 64 * max(contract.size):
         # Scaling all of a hairline image, only to keep its middle, could take gigabytes.
         down, across = (min(a / b, 1) / 2 for a, b in zip(contract.size, scaled, strict=True))
         decoded = decoded.part(Box(0.5 - across, 0.5 - down, 0.5 + across, 0.5 + down))
         scaled = contract.size
-    pixels = _channels(decoded.resized(scaled, resample), contract)
+    pixels = resized_pixels(decoded, scaled, contract)
     if scaled == contract.size:
         return pixels
 
@@ -49,11 +48,22 @@ def frame(decoded: Decoded, contract: Contract) -> Pixels:
     kept = pixels[max(-top, 0) :, max(-left, 0) :][:height, :width]
     if kept.shape[:2] == contract.size:
         return np.ascontiguousarray(kept)
-    padded = np.zeros((height, width, contract.channels), np.uint8)
-    if contract.crop == "pad":
-        padded[:] = np.tile([round(255 * mean) for mean in contract.mean], (width, 1))
+    padded = blank(contract)
+    if contract.crop != "pad":
+        padded[:] = 0
     padded[max(top, 0) :, max(left, 0) :][: kept.shape[0], : kept.shape[1]] = kept
     return padded
+
+
+def resized_pixels(decoded: Decoded, size: Size, contract: Contract) -> Pixels:
+    return _channels(decoded.resized(size, Image.Resampling[contract.resample.upper()]), contract)
+
+
+def blank(contract: Contract, size: Size | None = None) -> Pixels:
+    """An input, or a picture of another size, in the model's mean colour."""
+    height, width = size or contract.size
+    row = np.tile(np.round(255 * np.clip(contract.mean, 0, 1)).astype(np.uint8), (width, 1))
+    return np.repeat(row[None], height, axis=0)
 
 
 def normalise(pixels: Pixels, contract: Contract) -> NDArray[np.float32]:
@@ -71,6 +81,8 @@ def _read(source: Source, contract: Contract, at_least: Size | None = None) -> D
             return read_bands(header, contract.channels, contract.sample_range)
         reserve = _CENTER_RESERVE if contract.crop == "center" else 1
         needed = Size(*(round(side * reserve) for side in scaled_size(header.size, contract)))
+        if contract.windows:
+            needed = max(needed, scaled_by(header.size, contract.windows.scale))
         return read_picture(header, at_least or needed, contract.sample_range)
 
 

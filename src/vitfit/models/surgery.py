@@ -64,7 +64,7 @@ def with_head(model: Model, kind: HeadKind, labels: Sequence[str] = ()) -> Model
         fates,
         details={"head": kind, "classes": len(labels)},
         architecture=architecture,
-        contract=model.contract.changed(labels=labels, thresholds={}, priors=()),
+        contract=model.contract.changed(labels=labels, thresholds={}, priors=(), normal=None),
         head=kind,
         head_trained=False,
     )

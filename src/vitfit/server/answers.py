@@ -9,6 +9,14 @@ from vitfit.geometry import Size
 _VERSION = "The registry's version number, or for a single bundle the start of its digest."
 
 
+class ImageRegion(BaseModel):
+    label: str
+    score: float
+    box: tuple[int, int, int, int] = Field(
+        description="Left, top, right and bottom, in pixels of the upright image."
+    )
+
+
 class ImageAnswer(BaseModel):
     name: str = Field(description="The upload's file name.")
     label: str
@@ -17,12 +25,21 @@ class ImageAnswer(BaseModel):
         default=None, description="True for a frame unlike the training images, which has no class."
     )
     confidence: float = Field(description="The probability of `label`.")
-    probabilities: dict[str, float] | None = Field(
-        default=None, description="With `heatmap`: the likeliest classes, in falling order."
+    probabilities: dict[str, float] = Field(
+        description="In falling order. Of over 100 classes, the five likeliest."
+    )
+    labels: tuple[str, ...] | None = Field(
+        default=None, description="Every class that applies, if an image may have several."
+    )
+    defect_score: float | None = Field(
+        default=None, description="The log-odds of a defect, if the model has a normal class."
+    )
+    regions: list[ImageRegion] | None = Field(
+        default=None, description="Where the evidence lies, the strongest first."
     )
     heatmap: str | None = Field(
         default=None,
-        description="With `heatmap`: a JPEG, as a data URL, of the evidence for `label`.",
+        description="With `heatmap`: a JPEG, as a data URL, of the evidence.",
     )
 
 

@@ -19,8 +19,6 @@ from vitfit.server.metrics import Metrics
 from vitfit.server.uploads import Upload
 from vitfit.server.versions import Version
 
-_CLASSES_SHOWN = 5
-
 
 class Workers:
     """A thread for each core. Only the event loop touches the counts, so they need no lock."""
@@ -94,10 +92,9 @@ class Workers:
             index=found.index,
             unfamiliar=found.unfamiliar or None,
             confidence=found.confidence,
+            **found.details(labels),
         )
         if heatmap:
-            likeliest = (-found.probabilities).argsort()[:_CLASSES_SHOWN]
-            answer.probabilities = {labels[i]: float(found.probabilities[i]) for i in likeliest}
             heat_picture(pipeline, content, result).save(jpeg := io.BytesIO(), "JPEG", quality=88)
             answer.heatmap = "data:image/jpeg;base64," + base64.b64encode(jpeg.getvalue()).decode()
         return answer

@@ -117,7 +117,7 @@ class _FineTuning:
         self.source, self.recipe, self.teacher = model, recipe, teacher
         self.run_state, self.distributed = run_state, run_state.distributed
         self.labels = model.contract.labels if self.keeps_head else splits.train.classes
-        contract = model.contract.changed(labels=self.labels, thresholds={}, priors=())
+        contract = model.contract.changed(labels=self.labels, thresholds={}, priors=(), normal=None)
         self.train = Examples(splits.train, contract, run_state.folder)
         self.all_validation = Examples(splits.validation, contract, run_state.folder)
         unvetted = recipe.augment == "auto" and not self.train.task.learning.EXCLUSIVE

@@ -88,8 +88,9 @@ def finish(
     fold_calibration(model, calibration.temperature, torch.from_numpy(calibration.shifts))
     logits = calibration.applied(logits)
 
+    normal = splits.train.normal if splits.train.normal in labels else None
     priors = task.calibration.priors(np.concatenate([learned, held]), len(labels))
-    contract = model.contract.changed(priors=priors, thresholds={})
+    contract = model.contract.changed(priors=priors, thresholds={}, normal=normal)
     if inherited:
         contract = task.calibration.with_thresholds_of(contract, inherited, recipe.kept_thresholds)
     contract = task.calibration.with_thresholds(contract, logits, targets, recipe.min_recall)

@@ -155,6 +155,7 @@ def read_test_data(
     *,
     group: str | None,
     no_group: bool,
+    marks: str | Path | None,
     held_out: bool,
 ) -> Dataset:
     """Grouped as the first of `models` remembers. `held_out` takes only that model's test part."""
@@ -165,10 +166,10 @@ def read_test_data(
         "earlier": joined_record(histories),
     }
     if not held_out:
-        return read_dataset(data, **options)
+        return read_dataset(data, marks=marks, **options)
     if not histories:
         raise InputError("--held-out needs a bundle from vitfit fit, which remembers its test part")
-    parts = read_parts(Path(data))
+    parts = read_parts(Path(data), marks)
     return held_out_part(
         dataset_of(parts.get("train") or next(iter(parts.values())), **options), histories[0]
     )

@@ -1,7 +1,7 @@
 """Answers for image files, and a folder of their heat maps."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -26,6 +26,8 @@ HEATMAP_INDEX = "heatmaps.json"
 @dataclass(frozen=True)
 class Prediction(Answer):
     path: Path
+    classes: tuple[str, ...] = field(repr=False)
+    """The model's, in the order of `probabilities`."""
     heatmap: Path | None = None
     """Where `predict` wrote its heat map, if it was asked to."""
 
@@ -33,7 +35,7 @@ class Prediction(Answer):
         answer = {"label": self.label, "index": self.index, "confidence": self.confidence}
         answer |= {"unfamiliar": True} if self.unfamiliar else {}
         written = {"heatmap": str(self.heatmap)} if self.heatmap else {}
-        return {"path": str(self.path), **answer, **written}
+        return {"path": str(self.path), **answer, **self.details(self.classes), **written}
 
 
 @dataclass(frozen=True)
@@ -68,10 +70,10 @@ class Predictor:
             if isinstance(result, InputError):
                 yield Unreadable(path, str(result))
             else:
-                yield Prediction(**vars(result.answered()), path=path)
+                yield Prediction(**vars(result.answered()), path=path, classes=self.labels)
 
     def heatmap(self, prediction: Prediction) -> "Image":
-        """The photo, coloured where the model found the evidence for its answer."""
+        """The photo, coloured where the model found evidence of a defect, or else of its answer."""
         return heat_picture(self._pipeline, prediction.path)
 
 

@@ -12,7 +12,7 @@ from vitfit.data.annotations.entries import Entry, attempt
 from vitfit.data.annotations.legends import mask_files
 from vitfit.data.annotations.shapes import Annotation
 from vitfit.data.masks import image_stem
-from vitfit.images.files import _PICTURES, _walk
+from vitfit.images.files import PICTURES, walk
 
 _SAMPLED = 20
 _SIGNATURE_WITHIN_BYTES = 65536
@@ -21,7 +21,7 @@ _SUFFIXES = (".json", ".xml", ".txt")
 
 def names_under(folder: Path) -> list[str]:
     """Every file at any depth, relative to `folder`."""
-    return list(_walk(folder, "", frozenset()))
+    return list(walk(folder, "", frozenset()))
 
 
 def files_under(folder: Path) -> list[Path]:
@@ -33,7 +33,7 @@ def may_annotate(name: str) -> bool:
 
 
 def is_image(file: Path) -> bool:
-    return file.suffix.lower() in _PICTURES
+    return file.suffix.lower() in PICTURES
 
 
 def read_entries(
