@@ -21,15 +21,25 @@ if TYPE_CHECKING:
     from vitfit.evaluation.scores import Scores
 
 Targets = NDArray[Any]
-"""A row for each image, in the task's own form. Images with equal rows are sampled as one class."""
+"""For each image, the index of its class, or a row with a 0 or 1 for each class."""
 
 UNFAMILIAR = "unfamiliar"
 _FEW_CLASSES, _LIKELIEST = 100, 5
 
 
 def strata(targets: ArrayLike) -> NDArray[np.intp]:
-    """A number for each image, which the images with equal rows of targets share."""
-    return np.unique(np.asarray(targets), axis=0, return_inverse=True)[1].ravel()
+    """A number for each image, which those of one class share. Of several, the rarest counts."""
+    classes = np.asarray(targets)
+    if classes.ndim > 1:
+        classes = class_shares(classes).argmax(axis=1)
+    return np.unique(classes, return_inverse=True)[1]
+
+
+def class_shares(rows: Targets) -> NDArray[np.float64]:
+    """Each image's share of each class. Images that have none form one more class."""
+    present = np.column_stack([rows > 0, (rows <= 0).all(axis=1)])
+    shares: NDArray[np.float64] = present / present.sum(axis=0).clip(min=1)
+    return shares
 
 
 @dataclass(frozen=True)
@@ -52,7 +62,7 @@ class Answer:
     """One for each of the model's classes."""
     _: KW_ONLY
     labels: tuple[str, ...] | None = None
-    """Every class that applies, if an image may have several."""
+    """Every class that applies, the strongest first, if an image may have several."""
     defect_score: float | None = None
     """The log-odds of any defect against the normal class, if there is one."""
     regions: tuple[Region, ...] | None = None
@@ -66,6 +76,7 @@ class Answer:
         """What JSON says beside the label and its confidence. Likelier classes come first."""
         order = (-self.probabilities).argsort(kind="stable").tolist()
         shown = order if len(classes) <= _FEW_CLASSES else order[:_LIKELIEST]
+        shown += [classes.index(name) for name in self.labels or () if name in classes]
         found = {
             "probabilities": {classes[index]: float(self.probabilities[index]) for index in shown},
             "labels": self.labels,
@@ -104,7 +115,10 @@ class Decision(Protocol):
     def decide(self, logits: Floats, contract: Contract) -> Targets:
         """Images x classes logits -> the answers, in the form of targets."""
 
-    def log_odds(self, logits: Floats, index: int) -> Floats:
+    def thresholds(self, contract: Contract) -> dict[str, float]:
+        """The probability from which a class is given, for each class that has one."""
+
+    def log_odds(self, logits: Floats, index: int, contract: Contract) -> Floats:
         """Images x classes logits -> each image's log-odds of one class."""
 
     def expected_losses(self, reference: Floats, changed: Floats, contract: Contract) -> Floats:
@@ -127,9 +141,13 @@ class Scoring(Protocol):
 
 
 class Calibrating(Protocol):
-    def calibrate(self, logits: Floats, targets: Targets, trained_on: Targets) -> Calibration: ...
+    def calibrate(
+        self, logits: Floats, targets: Targets, trained_on: Targets, contract: Contract
+    ) -> Calibration: ...
 
-    def match(self, logits: Floats, reference: Floats, targets: Targets) -> Calibration:
+    def match(
+        self, logits: Floats, reference: Floats, targets: Targets, contract: Contract
+    ) -> Calibration:
         """The calibration that brings `logits` nearest to those of a calibrated model."""
 
     def priors(self, targets: Targets, classes: int) -> tuple[float, ...]: ...
@@ -148,15 +166,15 @@ class Learning(Protocol):
     EXCLUSIVE: bool
     """Whether a target is the index of one class. Vetting an augmentation needs that."""
 
-    def beliefs(self, logits: "Tensor") -> "Tensor": ...
+    def beliefs(self, logits: "Tensor", contract: Contract) -> "Tensor": ...
 
-    def hard_beliefs(self, logits: "Tensor") -> "Tensor":
+    def hard_beliefs(self, logits: "Tensor", contract: Contract) -> "Tensor":
         """The likeliest answer, as beliefs of 0 and 1."""
 
     def certain(self, targets: "Tensor", classes: int) -> "Tensor":
         """Targets as beliefs."""
 
-    def loss(self, logits: "Tensor", beliefs: "Tensor") -> "Tensor": ...
+    def loss(self, logits: "Tensor", beliefs: "Tensor", contract: Contract) -> "Tensor": ...
 
 
 @dataclass(frozen=True)
@@ -182,7 +200,8 @@ class Task:
         return cast(Learning, import_module(f"{self.package}.learning"))
 
 
-TASKS = {"classify": Task("vitfit.tasks.classify")}
+MULTILABEL = "multilabel"
+TASKS = {"classify": Task("vitfit.tasks.classify"), MULTILABEL: Task("vitfit.tasks.multilabel")}
 
 
 def task_of(contract: Contract) -> Task:
@@ -193,3 +212,9 @@ def task_of(contract: Contract) -> Task:
 
 def task_name_for(dataset: "Dataset") -> str:
     return next(name for name, task in TASKS.items() if task.scoring.accepts(dataset))
+
+
+def has_task_of(contract: Contract, dataset: "Dataset") -> bool:
+    """Whether the model's logits mean what those of one trained on `dataset` would."""
+    same_zero = contract.task != MULTILABEL or contract.normal == dataset.normal
+    return contract.task == task_name_for(dataset) and same_zero

@@ -20,7 +20,7 @@ def test_calibration_undoes_overconfidence_and_a_lean_to_the_common_class():
     logits, truth = drawn_logits(4000)
     trained_on = np.repeat([0, 1, 2], [900, 50, 50])
     spoiled = 3 * (logits + np.float32([1.5, 0, 0]))
-    fit = calibrate(spoiled, truth, trained_on)
+    fit = calibrate(spoiled, truth, trained_on, tiny_model().contract)
     assert fit.temperature == pytest.approx(3, rel=0.1)
     assert np.abs(softmax(fit.applied(spoiled)) - softmax(logits)).max() < 0.08
 

@@ -55,8 +55,9 @@ def on_common_grid(ours: Tensor, theirs: Tensor) -> tuple[Tensor, Tensor]:
 def divergence(logits: Tensor, source_logits: Tensor, contract: Contract) -> Tensor:
     """B x classes, twice -> the mean Kullback-Leibler divergence: cross-entropy less entropy."""
     learning = task_of(contract).learning
-    beliefs = learning.beliefs(source_logits)
-    return learning.loss(logits, beliefs) - learning.loss(source_logits, beliefs)
+    beliefs = learning.beliefs(source_logits, contract)
+    entropy = learning.loss(source_logits, beliefs, contract)
+    return learning.loss(logits, beliefs, contract) - entropy
 
 
 def observe(model: Model, pictures: Sequence[Pixels], device: torch.device) -> Tensors:

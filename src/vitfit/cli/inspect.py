@@ -7,6 +7,7 @@ from vitfit.bundle import Manifest, Step
 from vitfit.cli.output import print_json, print_line, print_table
 from vitfit.commands.inspect import Inspection
 from vitfit.options import Option
+from vitfit.task import MULTILABEL, TASKS
 
 _LABELS_SHOWN = 8
 
@@ -71,7 +72,12 @@ def contract_rows(manifest: Manifest) -> list[tuple[str, object]]:
         ("head", f"{manifest.head}, {'trained' if manifest.head_trained else 'not trained'}"),
         (f"{len(contract.labels)} classes", "; ".join(contract.labels[:_LABELS_SHOWN]) + more),
     ]
-    return rows + [(f"threshold of {name}", f"{x:.3g}") for name, x in contract.thresholds.items()]
+    thresholds = contract.thresholds
+    if contract.task == MULTILABEL:
+        rows.append(("labels an image", "several"))
+        thresholds = TASKS[MULTILABEL].decision.thresholds(contract)
+    rows += [("normal class", contract.normal)] if contract.normal else []
+    return rows + [(f"threshold of {name}", f"{x:.3g}") for name, x in thresholds.items()]
 
 
 def _step_row(step: Step) -> tuple[str, str, str]:

@@ -15,15 +15,15 @@ from vitfit.data.dataset import Dataset
 from vitfit.data.survey import survey
 from vitfit.errors import InputError
 from vitfit.evaluation.compare import compare
-from vitfit.evaluation.metrics import class_weights
-from vitfit.evaluation.scores import Scores
+from vitfit.evaluation.metrics import image_weights
+from vitfit.evaluation.scores import Scores, score_logits
 from vitfit.images.preprocess import Pixels
 from vitfit.models.model import Model
 from vitfit.pipeline import Pipeline
 from vitfit.progress import track
 from vitfit.runtime import Floats, Outputs
 from vitfit.training.augment import Augmentation
-from vitfit.training.examples import Examples, balanced_sample, reading
+from vitfit.training.examples import Examples, balanced_subset, reading
 
 _ENOUGH_READINGS = 400
 _MOST_VIEWS = 4
@@ -100,7 +100,7 @@ class AccuracyEstimator:
         else:
             losses = _feature_losses(self._reference, outputs)
         losses = losses.reshape(self._views, count).mean(axis=0)
-        weights = class_weights(self._examples.truth)
+        weights = image_weights(self._examples.truth)
         estimate = float(weights @ losses)
         errors = self._caution.standard_errors(ensemble=self.second_teacher is not None)
         bound = estimate + errors * math.sqrt(weights**2 @ (losses - estimate) ** 2)
@@ -142,14 +142,13 @@ class AccuracyEstimator:
                 yield pixels
 
     def _scores(self, logits: Floats) -> Scores:
-        answers = (self._task.decision.answer(row[None], self._contract) for row in logits)
-        return self._task.scoring.scores(self._examples.truth, answers, self._contract)
+        return score_logits(logits, self._examples.truth, self._contract)
 
 
 def sample_of(images: Images, count: int) -> Images:
     """At most `count` images. If they have labels, rare classes are kept whole."""
     if isinstance(images, Dataset):
-        return images.subset(balanced_sample(images.labels, count))
+        return balanced_subset(images, count)
     return images[:count]
 
 

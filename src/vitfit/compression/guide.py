@@ -57,7 +57,7 @@ def _gradients(
             logits = model.module(batch.detach().requires_grad_()).float()
         for hook in hooks:
             hook.remove()
-        beliefs = task_of(model.contract).learning.beliefs(logits / _SOFTENING)
+        beliefs = task_of(model.contract).learning.beliefs(logits / _SOFTENING, model.contract)
         # With these weights, the gradient's covariance is the Fisher information.
         mix = torch.randn(beliefs.shape, generator=generator) / (beliefs.detach() + 1e-30).sqrt()
         gradients = torch.autograd.grad(beliefs, outputs, mix)

@@ -148,22 +148,29 @@ class Dataset:
 
 
 def match_classes(dataset: Dataset, labels: Sequence[str]) -> NDArray[np.intp]:
-    """Each image's class as an index into a model's `labels`, matched by name in any case.
+    """Each image's label, taken whole, as an index into a model's `labels`."""
+    indices = class_indices(dataset, labels)
+    return np.array([indices.get(label, UNKNOWN) for label in dataset.labels], np.intp)
+
+
+def class_indices(dataset: Dataset, labels: Sequence[str]) -> dict[str, int]:
+    """The data's classes as indices into a model's `labels`, matched by name in any case.
 
     ImageNet's classes go by their indices too. For a smaller head that would be a guess.
     """
     positions = {label: index for index, label in enumerate(labels)}
-    names = same_but_for_case(dataset.classes, labels)
+    written = {*dataset.classes, *dataset.labels}
+    names = same_but_for_case(written, labels)
     indices = {label: positions[name] for label, name in names.items()}
-    if len(labels) >= IMAGENET_CLASSES and indices.keys().isdisjoint(dataset.classes):
+    if len(labels) >= IMAGENET_CLASSES and not indices:
         indices = {str(index): index for index in range(len(labels))}
-    if indices.keys().isdisjoint(dataset.classes):
+    if written.isdisjoint(indices):
         raise InputError(
             f"no class in {dataset.source} ({shorten(', '.join(dataset.classes), 60)}) is one of "
             f"the model's ({shorten(', '.join(labels), 60)}): use the model's names, or train it "
             "on these classes"
         )
-    return np.array([indices.get(label, UNKNOWN) for label in dataset.labels], np.intp)
+    return indices
 
 
 def check_one_label_each(datasets: Sequence[Dataset], digests: Sequence[Iterable[int]]) -> None:

@@ -1,10 +1,14 @@
 """Choosing whole groups to hold out, so that every class is held out in about the same share."""
 
+from collections import Counter
 from collections.abc import Iterable, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy.cluster.hierarchy import DisjointSet
+
+from vitfit.data.classes import SEPARATOR
+from vitfit.data.dataset import Dataset
 
 Indices = NDArray[np.intp]
 
@@ -20,6 +24,22 @@ def join_groups(groups: Sequence[str], pairs: Iterable[tuple[int, int]]) -> list
         joined.merge(groups[first], groups[second])
     names = {joined[name]: name for name in map(min, joined.subsets())}
     return [names[joined[group]] for group in groups]
+
+
+def groups_to_hold_out(dataset: Dataset, share: float, seed: int, *, keep: int = 1) -> set[str]:
+    """Each label is balanced on its own, since most combinations of labels are too rare for that.
+
+    So is the absence of a label that most images have.
+    """
+    counts = Counter(name for names in dataset.label_sets for name in names)
+    usual = [name for name in counts if dataset.several_labels and 2 * counts[name] > len(dataset)]
+    pairs = [
+        (name, group)
+        for names, group in zip(dataset.label_sets, dataset.groups, strict=True)
+        for name in (*names, *(SEPARATOR + each for each in usual if each not in names))
+    ]
+    labels, groups = zip(*pairs, strict=True)
+    return {groups[index] for index in hold_out(labels, groups, share, seed, keep=keep)[1].tolist()}
 
 
 def hold_out(

@@ -16,7 +16,7 @@ from vitfit.data.dataset import (
 )
 from vitfit.data.layouts import Part, read_parts
 from vitfit.data.leaks.duplicates import Fingerprints, Leak, find_copies, find_leaks
-from vitfit.data.partition import hold_out, join_groups
+from vitfit.data.partition import groups_to_hold_out, join_groups
 from vitfit.data.split_record import (
     DataHistory,
     SplitRecord,
@@ -267,9 +267,7 @@ def _divided(
         free = set(dataset.groups) - sides.keys() - (seen if part == "test" else set())
         keep = 2 if part == "test" and "validation" not in given else 1
         if new := images.only(free).dataset:
-            labels, owners = zip(*_classes_and_groups(new), strict=True)
-            _, held = hold_out(labels, owners, _HELD_OUT, seed, keep=keep)
-            sides |= {owners[index]: part for index in held.tolist()}
+            sides |= dict.fromkeys(groups_to_hold_out(new, _HELD_OUT, seed, keep=keep), part)
         _check_held_out(dataset, sides, part, [each.name for each in histories if each.seen])
     members = {
         part: {group for group in dataset.groups if sides.get(group, "train") == part}
@@ -285,16 +283,11 @@ def _divided(
     return divided
 
 
-def _classes_and_groups(dataset: Dataset) -> list[tuple[str, str]]:
-    """A pair for each class of each image, so that classes are balanced and not combinations."""
-    pairs = zip(dataset.label_sets, dataset.groups, strict=True)
-    return [(name, group) for names, group in pairs for name in names]
-
-
 def _check_held_out(
     dataset: Dataset, sides: dict[str, Part], part: Part, trained: Sequence[str]
 ) -> None:
-    classes = {label for label, group in _classes_and_groups(dataset) if sides.get(group) == part}
+    pairs = zip(dataset.label_sets, dataset.groups, strict=True)
+    classes = {name for names, group in pairs if sides.get(group) == part for name in names}
     if not classes and trained:
         raise InputError(
             f"{dataset.source} has too few objects that are new to {' and '.join(trained)} to hold "

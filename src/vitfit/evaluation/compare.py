@@ -5,10 +5,18 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from vitfit.contract import Record
 from vitfit.errors import InputError
-from vitfit.evaluation.intervals import FEWEST_GROUPS, FEWEST_IMAGES, Estimate, Sample, Values
+from vitfit.evaluation.intervals import (
+    FEWEST_GROUPS,
+    FEWEST_IMAGES,
+    Codes,
+    Estimate,
+    Sample,
+    Values,
+)
 from vitfit.evaluation.scores import Scores
 from vitfit.evaluation.slices import Columns, SubsetRecord, number_groups, subsets
 
@@ -45,6 +53,7 @@ class Comparison(Record):
     """About how many more would put `decisive` on one side of the margin, if any number would."""
     fixed: int
     broken: int
+    """Counts of images. One with several labels is right if all of them are."""
     classes: tuple[PartChange, ...]
     slices: tuple[PartChange, ...]
 
@@ -82,14 +91,15 @@ def compare(
     margin: float = 0.0,
 ) -> Comparison:
     """Compare two passes over the same images. `margin` is the loss, in points, to tolerate."""
-    shared = candidate.known & baseline.known
+    paired, baseline_correct = _paired(candidate, baseline)
+    shared = paired & candidate.counted
     if not shared.any():
         raise InputError("the models share no class in this data: evaluate each on its own")
-    new, old = candidate.correct.astype(float), baseline.correct.astype(float)
+    new, old = candidate.correct.astype(float), baseline_correct.astype(float)
     changes, numbers = new - old, number_groups(groups)
     sampled = [
-        (column, value, members, Sample(candidate.truth[members], numbers[members]))
-        for column, value, members in subsets(candidate, columns or {}, shared)
+        (column, value, members, candidate.sample(members, numbers))
+        for column, value, members in subsets(candidate, columns or {}, paired)
     ]
     confidence = joint_confidence([sample for *_, sample in sampled])
     changed = [
@@ -104,7 +114,8 @@ def compare(
         )
         for column, value, members, sample in sampled
     ]
-    whole = Sample(candidate.truth[shared], numbers[shared])
+    whole = candidate.sample(shared, numbers)
+    now, before = candidate.by_image, baseline.by_image
     return Comparison(
         candidate=100 * new[shared] @ whole.weights,
         baseline=100 * old[shared] @ whole.weights,
@@ -112,11 +123,29 @@ def compare(
         decisive=whole.difference(changes[shared], DECISION_CONFIDENCE),
         margin=margin,
         more_groups=_more_groups(whole, changes[shared], margin),
-        fixed=int((changes[shared] > 0).sum()),
-        broken=int((changes[shared] < 0).sum()),
+        fixed=int((now.correct & before.known & ~before.correct).sum()),
+        broken=int((before.correct & now.known & ~now.correct).sum()),
         classes=tuple(part for part in changed if part.column is None),
         slices=tuple(part for part in changed if part.column is not None),
     )
+
+
+def _paired(candidate: Scores, baseline: Scores) -> tuple[NDArray[np.bool_], NDArray[np.bool_]]:
+    """For each of the candidate's rows: whether the baseline decided it too, and did so rightly."""
+    if not (candidate.several or baseline.several):
+        return candidate.known & baseline.known, baseline.correct
+    if not (candidate.several and baseline.several):
+        raise InputError(
+            "one model gives one label an image and the other several, so their scores cannot be "
+            "compared: evaluate each on its own"
+        )
+    classes = number_groups(name.casefold() for name in candidate.labels + baseline.labels)
+
+    def keys(scores: Scores, first_class: int) -> Codes:
+        return scores.images * len(classes) + classes[first_class + scores.truth]
+
+    ours, theirs = keys(candidate, 0), keys(baseline, len(candidate.labels))
+    return np.isin(ours, theirs), np.isin(ours, theirs[baseline.correct])
 
 
 def joint_confidence(samples: Sequence[Sample]) -> float:

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+from numpy.typing import NDArray
 
 from vitfit.contract import Record
 from vitfit.data.dataset import UNKNOWN
@@ -29,7 +30,7 @@ _EXAMPLES = 4
 
 @dataclass(frozen=True)
 class Observed:
-    """Each field has one entry for each image."""
+    """The first four fields have an entry for each image, and the rest one for each decision."""
 
     paths: Sequence[Path]
     groups: Sequence[str]
@@ -38,6 +39,12 @@ class Observed:
     truth: Codes
     """UNKNOWN where there is no label, or one that the model lacks."""
     predicted: Codes
+    images: Codes | None = None
+    """The image that each decision is about, unless there is one for each."""
+
+    @property
+    def decided(self) -> Codes:
+        return np.arange(len(self.truth)) if self.images is None else self.images
 
 
 class Shift(Record):
@@ -96,7 +103,7 @@ def find_drift(reference: Observed, new: Observed, columns: Columns, seed: int =
         drifted=drifted,
         too_small=not drifted and arrangements(pool.sides, pool.objects) < math.log(2 / _ALPHA),
         reference_images=pool.first_new,
-        reference_accuracy=pool.accuracy(np.arange(pool.first_new)),
+        reference_accuracy=pool.accuracy(pool.images < pool.first_new),
         reference_examples=tuple(
             reference.paths[part[0]] for part in np.array_split(typical, _EXAMPLES) if len(part)
         ),
@@ -112,7 +119,8 @@ class _Pool:
     def __init__(self, reference: Observed, new: Observed, seed: int) -> None:
         self.new_paths, self.first_new, self.seed = new.paths, len(reference.paths), seed
         self.groups: Codes = codes([*reference.groups, *new.groups])
-        self.is_new = np.arange(len(self.groups)) >= self.first_new
+        is_new = np.arange(len(self.groups)) >= self.first_new
+        self.images = np.concatenate([reference.decided, self.first_new + new.decided])
         self.truth = np.concatenate([reference.truth, new.truth])
         self.correct = self.truth == np.concatenate([reference.predicted, new.predicted])
         self.appearances = np.concatenate([reference.appearances, new.appearances])
@@ -128,7 +136,7 @@ class _Pool:
         self.anchors = random.permutation(self.first_new)[:_MOST_COMPARED]
         self.sampled = self.first_new + random.permutation(len(new.paths))[:_MOST_COMPARED]
         compared = (self.anchors, self.sampled)
-        self.sides = self.is_new[np.concatenate(compared)]
+        self.sides = is_new[np.concatenate(compared)]
         self.objects = np.concatenate(
             [likely_objects(self.embeddings[side], self.groups[side]) for side in compared]
         )
@@ -167,7 +175,7 @@ class _Pool:
         One camera of several differs from the reference's mean even when nothing has changed.
         """
         at, odd = members + self.first_new, self.novelty > 1
-        share = float(odd[at].mean())
+        share, rows = float(odd[at].mean()), np.isin(self.images, at)
         drifted = share >= _MANY_UNFAMILIAR and alpha >= excess_p_value(
             odd[at], self.groups[at], odd[self.anchors], self.groups[self.anchors]
         )
@@ -188,15 +196,16 @@ class _Pool:
                 self.new_paths[index]
                 for index in members[np.argsort(-self.novelty[at])[:_EXAMPLES]]
             ),
-            accuracy=self.accuracy(at),
-            loss=self._loss(at),
+            accuracy=self.accuracy(rows),
+            loss=self._loss(rows),
         )
 
-    def accuracy(self, at: Codes) -> Estimate | None:
-        at = at[self.truth[at] != UNKNOWN]
-        if not len(at):
+    def accuracy(self, rows: NDArray[np.bool_]) -> Estimate | None:
+        rows = rows & (self.truth != UNKNOWN)
+        if not rows.any():
             return None
-        return Sample(self.truth[at], self.groups[at]).accuracy(self.correct[at])
+        images = self.images[rows]
+        return Sample(self.truth[rows], self.groups[images], images).accuracy(self.correct[rows])
 
     def _effects(self, at: Codes) -> Floats:
         old, new = self.appearances[self.anchors], self.appearances[at]
@@ -206,10 +215,10 @@ class _Pool:
         )
         return effects
 
-    def _loss(self, at: Codes) -> Estimate | None:
-        old = np.flatnonzero(~self.is_new & np.isin(self.truth, self.truth[at]))
+    def _loss(self, rows: NDArray[np.bool_]) -> Estimate | None:
+        old = (self.images < self.first_new) & np.isin(self.truth, self.truth[rows])
         before = self.accuracy(old)
-        after = self.accuracy(at[np.isin(self.truth[at], self.truth[old])])
+        after = self.accuracy(rows & np.isin(self.truth, self.truth[old]))
         if before is None or after is None:
             return None
         # The two intervals' arms add as independent errors do.

@@ -56,13 +56,17 @@ class _Spread(NamedTuple):
 
 
 class Sample:
-    """Which class and which group each image belongs to."""
+    """Which class and which group each image belongs to.
 
-    def __init__(self, classes: ArrayLike, groups: ArrayLike) -> None:
+    Where an image has an outcome for each of several labels, `images` says whose each one is.
+    """
+
+    def __init__(self, classes: ArrayLike, groups: ArrayLike, images: Codes | None = None) -> None:
         self._classes, self._groups = codes(classes), codes(groups)
         self.weights = class_weights(self._classes)
         self._class_sizes, self._group_sizes = np.bincount(self._classes), np.bincount(self._groups)
-        self.images, self.groups = len(self.weights), len(self._group_sizes)
+        self.images = len(self.weights if images is None else np.unique(images))
+        self.groups = len(self._group_sizes)
         self.too_small = self.groups < FEWEST_GROUPS or self.images < FEWEST_IMAGES
         cells = codes(self._groups * len(self._class_sizes) + self._classes)
         self._leverage = np.bincount(cells)[cells] / self._class_sizes[self._classes]

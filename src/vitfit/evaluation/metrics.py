@@ -4,6 +4,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from vitfit.contract import Record
+from vitfit.task import Targets, class_shares
 
 CALIBRATION_BINS = 10
 
@@ -26,6 +27,14 @@ def class_weights(truth: ArrayLike) -> NDArray[np.float64]:
     """A weight for each image. They sum to one, and give each class present an equal share."""
     _, classes, counts = np.unique(np.asarray(truth), return_inverse=True, return_counts=True)
     return 1 / (len(counts) * counts[classes].astype(np.float64))
+
+
+def image_weights(targets: Targets) -> NDArray[np.float64]:
+    """Like `class_weights`, where an image with several labels has its part of each one's share."""
+    if targets.ndim == 1:
+        return class_weights(targets)
+    weights: NDArray[np.float64] = class_shares(targets).sum(axis=1)
+    return weights / float(weights.sum())
 
 
 def balanced_accuracy(truth: ArrayLike, predicted: ArrayLike) -> float:

@@ -11,7 +11,7 @@ from vitfit.evaluation.scores import Scores
 
 Columns = Mapping[str, Sequence[str]]
 Subset = tuple[str | None, str, Codes]
-"""A column (None for a class), a value, and the indices of the images that have it."""
+"""A column (None for a class), a value, and the indices of the rows that have it."""
 
 
 class SubsetRecord(Record):
@@ -27,20 +27,26 @@ class SubsetRecord(Record):
 
 
 def subsets(scores: Scores, columns: Columns, included: NDArray[np.bool_]) -> Iterator[Subset]:
-    """The classes in the model's order, then the slices, among the `included` images."""
+    """The classes in the model's order, then the slices, among the `included` rows."""
     indices = np.flatnonzero(included)
     for label in np.unique(scores.truth[indices]):
         yield None, scores.labels[label], indices[scores.truth[indices] == label]
-    yield from slices(columns, indices)
+    yield from slices(columns, indices[scores.counted[indices]], scores.images)
 
 
-def slices(columns: Columns, indices: Codes) -> Iterator[tuple[str, str, Codes]]:
-    """Each column and value, with those of `indices` that have it. An empty value is no slice."""
+def slices(
+    columns: Columns, indices: Codes, images: Codes | None = None
+) -> Iterator[tuple[str, str, Codes]]:
+    """Each column and value, with those of `indices` that have it. An empty value is no slice.
+
+    If the indices are of rows, `images` has each row's image.
+    """
+    images = np.arange(indices.max(initial=0) + 1) if images is None else images
     for column, values in columns.items():
-        numbers = number_groups(values)[indices]
+        numbers = number_groups(values)[images[indices]]
         order = np.argsort(numbers, kind="stable")
         runs = np.split(indices[order], np.flatnonzero(np.diff(numbers[order])) + 1)
-        members = {values[run[0]]: run for run in runs}
+        members = {values[images[run[0]]]: run for run in runs}
         for value in sorted(members.keys() - {""}):
             yield column, value, members[value]
 

@@ -14,9 +14,10 @@ from vitfit.models.model import Model
 from vitfit.models.timm_format import pretrained_cfg
 from vitfit.models.transformers_format.dialects import DIALECTS
 from vitfit.models.transformers_format.processor import PROCESSOR_FILE, processor_config
-from vitfit.models.transformers_format.reading import read_transformers
+from vitfit.models.transformers_format.reading import SEVERAL_LABELS, read_transformers
 from vitfit.models.transformers_format.targets import cannot_hold, target_for
 from vitfit.progress import log
+from vitfit.task import MULTILABEL
 
 _OUTSIDE_THE_BASE = ("classifier", "cls_classifier", "distillation_classifier", "visual_projection")
 
@@ -37,6 +38,8 @@ def write_transformers(model: Model, folder: Path) -> None:
     if contract.labels:
         config["id2label"] = {str(index): label for index, label in enumerate(contract.labels)}
         config["label2id"] = {label: index for index, label in enumerate(contract.labels)}
+    if contract.task == MULTILABEL:
+        config["problem_type"] = SEVERAL_LABELS
     processor = processor_config(contract)
     if contract.crop != "stretch":
         # Its own processors cannot pad, or crop to a rectangle, as the contract does, and may put

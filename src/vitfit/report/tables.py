@@ -1,5 +1,6 @@
 """Rows of text, for the page and the terminal alike."""
 
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from textwrap import shorten
 from typing import NamedTuple, TypeVar
@@ -7,7 +8,9 @@ from typing import NamedTuple, TypeVar
 from vitfit.contract import Contract
 from vitfit.evaluation.accuracy import Evaluation, PartScore
 from vitfit.evaluation.latency import Timing
+from vitfit.evaluation.scores import absent
 from vitfit.report.records import Evidence, Measured
+from vitfit.task import MULTILABEL, UNFAMILIAR, task_of
 
 T = TypeVar("T")
 Row = tuple[str, ...]
@@ -46,11 +49,15 @@ def contract_rows(contracts: Sequence[Contract]) -> list[Row]:
         "mean": lambda each: ", ".join(f"{value:.3g}" for value in each.mean),
         "std": lambda each: ", ".join(f"{value:.3g}" for value in each.std),
         "classes": lambda each: shorten(f"{len(each.labels)}: {', '.join(each.labels)}", 120),
-        "thresholds": lambda each: (
-            ", ".join(f"{name} {low:.3g}" for name, low in each.thresholds.items()) or None
-        ),
+        "labels an image": lambda each: "several" if each.task == MULTILABEL else None,
+        "thresholds": _thresholds,
     }
     return _rows(cells, contracts)
+
+
+def _thresholds(contract: Contract) -> str | None:
+    thresholds = task_of(contract).decision.thresholds(contract)
+    return ", ".join(f"{name} {low:.3g}" for name, low in thresholds.items()) or None
 
 
 def timing_rows(timings: Sequence[Timing]) -> list[Row]:
@@ -126,6 +133,24 @@ def confusion_matrix(evaluation: Evaluation) -> Matrix | None:
     counts = {(cell.truth, cell.predicted): cell.images for cell in evaluation.confusion}
     rows = {truth: [counts.get((truth, answer), 0) for answer in answers] for truth in truths}
     return Matrix(answers, rows)
+
+
+def label_errors(model: Measured, most: int) -> list[Row]:
+    """For the labels with most errors: images found, missed, wrongly given it and unfamiliar."""
+    counts = Counter({(c.truth, c.predicted): c.images for c in model.evaluation.confusion})
+    rows = [
+        (
+            label,
+            counts[label, label],
+            counts[label, absent(label)],
+            counts[absent(label), label],
+            counts[label, UNFAMILIAR] + counts[absent(label), UNFAMILIAR],
+        )
+        for label in model.contract.labels
+        if label != model.contract.normal
+    ]
+    rows.sort(key=lambda row: -row[2] - row[3])
+    return [tuple(map(str, row)) for row in rows[:most]]
 
 
 def commonest_errors(evaluation: Evaluation) -> list[Row]:

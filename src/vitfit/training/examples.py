@@ -13,11 +13,11 @@ from torch import Tensor, nn
 
 from vitfit.contract import Contract
 from vitfit.data.dataset import Dataset
-from vitfit.evaluation.metrics import class_weights
+from vitfit.evaluation.metrics import image_weights
 from vitfit.images.preprocess import Pixels, normalise
 from vitfit.progress import track
 from vitfit.runtime import Floats
-from vitfit.task import Targets, strata, task_of
+from vitfit.task import TASKS, Calibration, Targets, strata, task_name_for, task_of
 from vitfit.training.augment import Augmentation
 from vitfit.training.cache import pixel_cache
 from vitfit.training.distributed import Distributed
@@ -64,7 +64,11 @@ class Examples:
 
     def weights(self) -> list[float]:
         """Sampling weights that give each class an equal share."""
-        return [*class_weights(strata(self.truth))]
+        return [*image_weights(self.truth)]
+
+    def calibration(self, logits: Floats, trained_on: "Examples") -> Calibration:
+        """Of a model that gave these images those logits."""
+        return self.task.calibration.calibrate(logits, self.truth, trained_on.truth, self.contract)
 
     def augmented(self, batch: Batch, augmentation: Augmentation, device: torch.device) -> Tensor:
         pictures = zip(self.pixels(batch.indices), batch.generators, strict=True)
@@ -143,6 +147,11 @@ def balanced_sample(targets: ArrayLike, count: int, seed: int = 0) -> NDArray[np
         members = truth[shuffled] == label
         turn[members] = np.arange(members.sum())
     return np.sort(shuffled[np.argsort(turn, kind="stable")[:count]])
+
+
+def balanced_subset(dataset: Dataset, count: int, seed: int = 0) -> Dataset:
+    targets = TASKS[task_name_for(dataset)].scoring.targets(dataset, dataset.classes)
+    return dataset.subset(balanced_sample(targets, count, seed))
 
 
 def _batch_size(contract: Contract) -> int:

@@ -14,7 +14,7 @@ from vitfit.images.preprocess import Pixels
 from vitfit.models.model import Model
 from vitfit.models.surgery import plain_vit_args, shortened, with_distillation_token, with_head
 from vitfit.runtime import Floats
-from vitfit.task import task_name_for
+from vitfit.task import has_task_of, task_name_for
 from vitfit.training.budget import Budget
 from vitfit.training.cache import spare_bytes
 from vitfit.training.examples import Examples
@@ -44,7 +44,7 @@ _FAMILIAR = 200
 
 def knows_classes(model: Model, splits: Splits) -> bool:
     contract, train = model.contract, splits.train
-    same = set(contract.labels) == set(train.classes) and contract.task == task_name_for(train)
+    same = set(contract.labels) == set(train.classes) and has_task_of(contract, train)
     return model.head_trained and same
 
 
@@ -117,7 +117,9 @@ class _FineTuning:
         self.source, self.recipe, self.teacher = model, recipe, teacher
         self.run_state, self.distributed = run_state, run_state.distributed
         self.labels = model.contract.labels if self.keeps_head else splits.train.classes
-        contract = model.contract.changed(labels=self.labels, thresholds={}, priors=(), normal=None)
+        contract = model.contract.changed(
+            labels=self.labels, thresholds={}, priors=(), normal=splits.train.normal
+        )
         self.train = Examples(splits.train, contract, run_state.folder)
         self.all_validation = Examples(splits.validation, contract, run_state.folder)
         unvetted = recipe.augment == "auto" and not self.train.task.learning.EXCLUSIVE
@@ -146,7 +148,7 @@ class _FineTuning:
         kept, merit = probes.index(probe), probe.accuracy - 1e-3 * probe.loss
         if self.keeps_head:
             logits = self.validation.logits(self.source.module, self.distributed)
-            own = task.calibration.calibrate(logits, self.validation.truth, self.train.truth)
+            own = self.validation.calibration(logits, self.train)
             stages.append(Stage("existing head", self.source.depth, 0, 0.0, own.accuracy))
             if own.accuracy > probe.accuracy - _CLEARLY_BETTER:
                 kept, merit = len(stages) - 1, own.merit

@@ -10,12 +10,13 @@ import torch
 from vitfit.contract import Contract
 from vitfit.data.split_record import SPLIT
 from vitfit.data.splits import Splits
-from vitfit.evaluation.intervals import Estimate, Sample
+from vitfit.evaluation.intervals import Estimate, codes
+from vitfit.evaluation.scores import score_logits
 from vitfit.familiarity import Familiarity
 from vitfit.models.model import Model
 from vitfit.models.surgery import fold_calibration, head_names
 from vitfit.runtime import PYTORCH, Floats
-from vitfit.task import Targets, strata, task_of
+from vitfit.task import Targets, task_of
 from vitfit.training.recipe import Recipe
 from vitfit.training.record import having_seen, training_step
 from vitfit.training.stage import Stage
@@ -84,18 +85,18 @@ def finish(
     task, labels = task_of(model.contract), model.contract.labels
     learned, held = (task.scoring.targets(p, labels) for p in (splits.train, splits.validation))
     logits, targets, groups = map(np.concatenate, zip(*held_out, strict=True))
-    calibration = task.calibration.calibrate(logits, targets, learned)
+    normal = splits.train.normal if splits.train.normal in labels else None
+    contract = model.contract.changed(thresholds={}, normal=normal)
+    calibration = task.calibration.calibrate(logits, targets, learned, contract)
     fold_calibration(model, calibration.temperature, torch.from_numpy(calibration.shifts))
     logits = calibration.applied(logits)
 
-    normal = splits.train.normal if splits.train.normal in labels else None
     priors = task.calibration.priors(np.concatenate([learned, held]), len(labels))
-    contract = model.contract.changed(priors=priors, thresholds={}, normal=normal)
+    contract = contract.changed(priors=priors)
     if inherited:
         contract = task.calibration.with_thresholds_of(contract, inherited, recipe.kept_thresholds)
     contract = task.calibration.with_thresholds(contract, logits, targets, recipe.min_recall)
-    right = (task.decision.decide(logits, contract) == targets).reshape(len(targets), -1)
-    estimate = Sample(strata(targets), groups).accuracy(right.all(axis=1))
+    estimate = score_logits(logits, targets, contract).balanced_accuracy(codes(groups))
 
     attachments = having_seen(model, splits.seen)
     attachments[SPLIT] = splits.record.model_dump_json().encode()

@@ -63,7 +63,9 @@ class LabelObjective(Objective):
         else:
             views = tuple(self.examples.pixels(batch.indices))
         # Smoothing follows the offsets, so that it gives nothing to a class that is left out.
-        beliefs = beliefs.lerp(self.task.learning.beliefs(offsets), _SMOOTHING)
+        beliefs = beliefs.lerp(
+            self.task.learning.beliefs(offsets, self.examples.contract), _SMOOTHING
+        )
         inputs = (torch.from_numpy(normalise(np.stack(views), each)) for each in self.contracts)
         return replace(batch, tensors=(beliefs, offsets, *inputs))
 
@@ -73,12 +75,12 @@ class LabelObjective(Objective):
 
     def loss(self, beliefs: Tensor, offsets: Tensor, *inputs: Tensor) -> Tensor:
         """`beliefs` and the logits' `offsets` are images x classes. Each contract has an input."""
-        return self.task.learning.loss(self.network(inputs[0]).float() + offsets, beliefs)
+        logits = self.network(inputs[0]).float() + offsets
+        return self.task.learning.loss(logits, beliefs, self.examples.contract)
 
     def review(self) -> float:
         logits = self.validation.logits(self.network, self.distributed)
-        fit = self.task.calibration.calibrate(logits, self.validation.truth, self.examples.truth)
-        return fit.merit
+        return self.validation.calibration(logits, self.examples).merit
 
     def _mixed(self, index: int, random: np.random.Generator) -> tuple[Pixels, Tensor]:
         pair = [index, int(random.integers(len(self.examples)))]

@@ -55,10 +55,7 @@ class Probe:
 
     def beats_guessing(self, task: Task) -> bool:
         """On validation data. A head that does not has only memorised its training images."""
-        blind = torch.zeros(1, len(self.bias))
-        return self.loss < _GUESSING * float(
-            task.learning.loss(blind, task.learning.beliefs(blind))
-        )
+        return self.loss < _GUESSING * math.log(100 / task.scoring.chance(len(self.bias)))
 
     def near_zero(self) -> "Probe":
         return replace(self, weight=0.01 * self.weight, bias=0.01 * self.bias)
@@ -128,8 +125,8 @@ def run_probes(
         with torch.no_grad():
             weight, bias = objective.linear()
             rows = (_features(held[tap], [index]) for index in range(len(validation)))
-            logits = torch.cat([(row @ weight + bias).logsumexp(dim=1) for row in rows])
-        fit = train.task.calibration.calibrate(logits.numpy(), validation.truth, train.truth)
+            logits = torch.cat([_pooled((row @ weight + bias).mT) for row in rows])
+        fit = validation.calibration(logits.numpy(), train)
         taken = time.monotonic() - started
         probes.append(Probe(tap, weight.T, bias, run.steps, taken, fit.accuracy, fit.loss))
     return distributed.agree(probes)
@@ -225,10 +222,15 @@ class _LinearProbe(Objective):
             weight, bias = self.linear()
             evidence = (_features(self.disk, batch.indices).to(self.device) @ weight + bias).mT
             favour = _ODDNESS_PRIOR * max(1 - 2 * batch.fraction, 0) * self.oddness[batch.indices]
-            logits = (evidence + favour[:, None]).contiguous().logsumexp(dim=2)
+            logits = _pooled(evidence + favour[:, None]) - _pooled(favour[:, None])
             beliefs = self.examples.beliefs(batch.indices).to(self.device)
-            loss = self.examples.task.learning.loss(logits, beliefs)
+            loss = self.examples.task.learning.loss(logits, beliefs, self.examples.contract)
             return loss + self.penalty * self.weight.square().sum()
+
+
+def _pooled(evidence: Tensor) -> Tensor:
+    """B x classes x tokens -> B x classes, as the patch head pools."""
+    return evidence.contiguous().logsumexp(dim=2) - math.log(evidence.shape[2])
 
 
 def _features(disk: DiskCache, indices: Sequence[int]) -> Tensor:

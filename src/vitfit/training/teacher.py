@@ -1,5 +1,6 @@
 """The objective of DeiT (arXiv 2012.12877): half from the labels, half from a teacher's answers."""
 
+from functools import partial
 from typing import Any
 
 import torch
@@ -24,7 +25,8 @@ class TeacherObjective(LabelObjective):
         self.classes = [teacher.contract.labels.index(name) for name in self.model.contract.labels]
 
     def loss(self, beliefs: Tensor, offsets: Tensor, *inputs: Tensor) -> Tensor:
-        encoder, loss = self.model.encoder, self.task.learning.loss
+        encoder = self.model.encoder
+        loss = partial(self.task.learning.loss, contract=self.examples.contract)
         if self.model.head == "plain" and self.model.contract.prefix.distillation_tokens:
             tokens = encoder.forward_features(inputs[0])
             from_labels, from_teacher = encoder.head(tokens[:, 0]), encoder.head_dist(tokens[:, 1])
@@ -37,4 +39,5 @@ class TeacherObjective(LabelObjective):
     def _answers(self, inputs: Tensor, offsets: Tensor) -> Tensor:
         if (size := self.contracts[1].size) != self.model.contract.size:
             inputs = functional.interpolate(inputs, size, mode="bilinear", antialias=True)
-        return self.task.learning.hard_beliefs(self.teacher(inputs)[:, self.classes] + offsets)
+        logits = self.teacher(inputs)[:, self.classes] + offsets
+        return self.task.learning.hard_beliefs(logits, self.examples.contract)

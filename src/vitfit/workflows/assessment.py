@@ -49,8 +49,8 @@ class Assessment:
                 dataset,
                 defects,
                 self.candidate.loaded.pipeline,
-                self.candidate.scores,
-                self.baseline.scores if self.baseline else None,
+                self.candidate.scores.by_image,
+                self.baseline.scores.by_image if self.baseline else None,
             ),
         )
 

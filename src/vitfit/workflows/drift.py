@@ -1,12 +1,12 @@
 """What `audit` compares, and its picture of examples."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 from PIL.Image import Image
 
 from vitfit.data.attributes import automatic_columns, wanted_columns
-from vitfit.data.dataset import UNKNOWN, Dataset, match_classes
+from vitfit.data.dataset import Dataset
 from vitfit.data.survey import survey_each
 from vitfit.errors import InputError
 from vitfit.evaluation.appearance import appearances
@@ -14,26 +14,36 @@ from vitfit.evaluation.drift import Audit, Observed
 from vitfit.pipeline import Pipeline
 from vitfit.progress import log, track
 from vitfit.report.contact_sheet import contact_sheet
+from vitfit.task import Answer
 
 _SHEET_ROWS = 8
 
 
 def observe(pipeline: Pipeline, dataset: Dataset) -> Observed:
     """Run the model over the images, and measure how they look."""
-    contract, embeddings = pipeline.contract, []
-    truth, predicted = np.full((2, len(dataset)), UNKNOWN)
-    results = track(pipeline.read_all(dataset.paths), "Embedding images", len(dataset))
-    for index, result in enumerate(results):
-        embeddings.append(result.embedding)
-        if result.answer and result.answer.index is not None:
-            predicted[index] = result.answer.index
+    contract, scoring = pipeline.contract, pipeline.task.scoring
+    embeddings, targets = [], None
     if any(dataset.labels):
         try:
-            truth = match_classes(dataset, contract.labels)
-        except InputError:
-            log.info("the model has none of the classes in %s, so no accuracy", dataset.source)
-    looks = appearances(dataset.paths, contract.sample_range)
-    return Observed(dataset.paths, dataset.groups, np.stack(embeddings), looks, truth, predicted)
+            targets = scoring.targets(dataset, contract.labels)
+        except InputError as error:
+            log.info("no accuracy is given, since %s", error)
+
+    def answers() -> Iterator[Answer]:
+        for result in track(pipeline.read_all(dataset.paths), "Embedding images", len(dataset)):
+            embeddings.append(result.embedding)
+            if targets is not None:
+                yield result.answered()
+
+    if targets is None:
+        list(answers())
+        truth = predicted = images = np.empty(0, np.intp)
+    else:
+        scores = scoring.scores(targets, answers(), contract)
+        rows = scores.counted
+        truth, predicted, images = scores.truth[rows], scores.predicted[rows], scores.images[rows]
+    looks, stacked = appearances(dataset.paths, contract.sample_range), np.stack(embeddings)
+    return Observed(dataset.paths, dataset.groups, stacked, looks, truth, predicted, images)
 
 
 def source_columns(old: Dataset, new: Dataset, slices: Sequence[str]) -> dict[str, Sequence[str]]:

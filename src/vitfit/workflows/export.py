@@ -8,6 +8,7 @@ from torch import Tensor
 
 from vitfit import bundle, stamps
 from vitfit.adaptation.channels import with_channels
+from vitfit.adaptation.classes import with_classes
 from vitfit.contract import Contract
 from vitfit.errors import InputError
 from vitfit.models.model import Model
@@ -18,6 +19,7 @@ from vitfit.runtime import ONNX
 from vitfit.runtimes.onnx.build import export_graph
 from vitfit.runtimes.onnx.session import OnnxSession
 from vitfit.runtimes.reference_output import reference_batch
+from vitfit.task import MULTILABEL
 
 
 def write_for_library(model: Model, library: str, folder: Path) -> Contract:
@@ -33,6 +35,9 @@ def write_for_library(model: Model, library: str, folder: Path) -> Contract:
         )
     if model.contract.channel_order == "bgr":  # Both libraries decode to RGB.
         model = with_channels(model, order="rgb")
+    if model.contract.task == MULTILABEL:  # There, a label's probability is its logit's sigmoid.
+        labels, normal = model.contract.labels, model.contract.normal
+        model = with_classes(model, [label for label in labels if label != normal])
     (write_timm if library == "timm" else write_transformers)(model, folder)
     return model.contract
 
@@ -75,6 +80,8 @@ def _with_contract(graph: bytes, contract: Contract) -> bytes:
 def note_what_stays_behind(model: Model, *, optimised: bool) -> None:
     if model.head != "none" and not model.head_trained:
         log.warning("the head was never trained, so the export cannot predict until it is")
+    if model.contract.task == MULTILABEL:
+        log.info("an image may have several labels: read each logit by a sigmoid, not a softmax")
     if model.contract.thresholds:
         log.warning(
             "the export gives logits; apply the contract's thresholds to get vitfit's labels"

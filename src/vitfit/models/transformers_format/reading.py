@@ -12,10 +12,13 @@ from vitfit.models.key_table import to_timm
 from vitfit.models.timm_format import read_preprocessing
 from vitfit.models.transformers_format.dialects import DIALECTS, Config
 from vitfit.models.transformers_format.processor import read_processor
+from vitfit.task import MULTILABEL
 
 _OTHER_PARTS = re.compile(
     r"(decoder|lm_head|text_model|text_projection|pooler\.dense)\..*|logit_(scale|bias)"
 )
+
+SEVERAL_LABELS = "multi_label_classification"
 
 
 def vision_config(config: Config, source: str) -> Config:
@@ -54,6 +57,8 @@ def read_transformers(
         preprocessing = read_preprocessing(config["pretrained_cfg"])
     else:
         preprocessing = read_processor(processor, dialect.processor, architecture.args["in_chans"])
+    if labels and config.get("problem_type") == SEVERAL_LABELS:
+        preprocessing["task"] = MULTILABEL
     resizes_itself = processor and vision["model_type"].startswith("dinov2")
     run_at = preprocessing["size"] if resizes_itself else None
     architecture = architecture.with_args(num_classes=len(head))

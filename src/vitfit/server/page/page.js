@@ -26,16 +26,22 @@ async function showModel() {
 function showAnswer(card, { version, predictions: [answer] }) {
   const ranked = Object.entries(answer.probabilities).sort((a, b) => b[1] - a[1]);
   const byThreshold = ranked[0][1] > answer.confidence ? ", which is enough for this class" : "";
-  card.querySelector(".label").textContent = answer.label;
+  const chosen = answer.labels?.length ? answer.labels : [answer.label];
+  // A model with several labels and no normal class may find that none applies.
+  const none = answer.labels?.length === 0 && answer.defect_score === undefined;
+  card.querySelector(".label").textContent = none ? "No label" : chosen.join(", ");
+  const confidences = chosen.map((label) => percent(answer.probabilities[label] ?? answer.confidence));
   const grounds = answer.unfamiliar
     ? "Unlike the training images, so no class is given"
-    : `${percent(answer.confidence)} confidence${byThreshold}`;
+    : none
+      ? "No label reaches its threshold"
+      : `${confidences.join(", ")} confidence${byThreshold}`;
   card.querySelector(".detail").textContent = `${grounds} · version ${version}`;
   card.querySelector("img").src = answer.heatmap;
   card.querySelector("figure").hidden = false;
   for (const [label, probability] of ranked) {
     const row = fromTemplate("class");
-    row.classList.toggle("chosen", label === answer.label);
+    row.classList.toggle("chosen", !none && chosen.includes(label));
     row.querySelector("span").textContent = label;
     row.querySelector("b").textContent = percent(probability);
     row.querySelector("progress").value = probability;

@@ -9,19 +9,20 @@ from scipy import optimize, special
 
 from vitfit.contract import Contract
 from vitfit.evaluation.metrics import balanced_accuracy, class_weights
-from vitfit.progress import log
 from vitfit.runtime import Floats
 from vitfit.task import Calibration
 from vitfit.tasks.classify.decision import decide, prior_odds, softmax, with_priors
+from vitfit.tasks.thresholds import with_recalls
 
 Classes = NDArray[np.intp]
 
 _FEW_CLASSES = 50
 _EVEN = 1.25
-_SURE = 0.9
 
 
-def calibrate(logits: Floats, truth: Classes, trained_on: Classes) -> Calibration:
+def calibrate(
+    logits: Floats, truth: Classes, trained_on: Classes, contract: Contract
+) -> Calibration:
     """Fit a temperature, and the strength of a logit adjustment in favour of the rare classes.
 
     Even under balanced sampling, a model memorises a rare class's few objects and assigns the rest
@@ -48,7 +49,7 @@ def calibrate(logits: Floats, truth: Classes, trained_on: Classes) -> Calibratio
     return Calibration(temperature, shifts, balanced_accuracy(truth, answers), float(best.fun))
 
 
-def match(logits: Floats, reference: Floats, truth: Classes) -> Calibration:
+def match(logits: Floats, reference: Floats, truth: Classes, contract: Contract) -> Calibration:
     """The temperature and shifts that bring `logits` nearest to a calibrated model's.
 
     The reference's probabilities say more than labels do, and need none.
@@ -76,38 +77,13 @@ def priors(truth: Classes, classes: int) -> tuple[float, ...]:
 def with_thresholds(
     contract: Contract, logits: Floats, truth: Classes, min_recall: Mapping[str, float]
 ) -> Contract:
-    """The contract with the highest thresholds that give each class its recall, in points.
-
-    A threshold is a 90% tolerance limit, so new images reach the recall nine times in ten. With too
-    few images for that, it is set to catch them all, unless the contract has a lower one.
-    """
-    probabilities, thresholds = with_priors(softmax(logits), contract), dict(contract.thresholds)
-    wanted = {
-        label: points
-        for label, points in min_recall.items()
-        if contract.labels.index(label) in truth
-    }
-    for label, points in wanted.items():
-        index = contract.labels.index(label)
-        scores = np.sort(probabilities[truth == index, index])
-        missable = special.bdtrc(np.arange(len(scores)), len(scores), 1 - points / 100)
-        rank = int((missable >= _SURE).sum())
-        # A little lower, so that rounding on another CPU cannot lose the image that set it.
-        found = min(0.9 * float(scores[max(rank, 1) - 1]), 0.5)
-        thresholds[label] = found if rank else min(found, thresholds.get(label, 1))
-        if not rank and label not in contract.thresholds:
-            log.warning(
-                "%d held-out images of %r are too few to promise a recall of %g%%: its threshold "
-                "is set to catch them all",
-                *(len(scores), label, points),
-            )
-    contract = contract.changed(thresholds=thresholds)
-    answers = decide(logits, contract)
-    for label, points in wanted.items():
-        index = contract.labels.index(label)
-        if (recall := 100 * np.mean(answers[truth == index] == index)) < points:
-            log.warning("%r reaches a recall of only %.0f%% beside other thresholds", label, recall)
-    return contract
+    return with_recalls(
+        contract,
+        with_priors(softmax(logits), contract),
+        lambda index: truth == index,
+        lambda changed, index: decide(logits, changed) == index,
+        min_recall,
+    )
 
 
 def with_thresholds_of(new: Contract, old: Contract, labels: Iterable[str]) -> Contract:

@@ -29,8 +29,8 @@ def decide(logits: Floats, contract: Contract) -> Targets:
     The logits take all classes as equally common, so a rare one is not outvoted for being rare.
     """
     balanced = softmax(logits)
-    thresholds = [contract.thresholds.get(label, np.inf) for label in contract.labels]
-    reached = with_priors(balanced, contract) >= thresholds
+    least = [contract.thresholds.get(label, np.inf) for label in contract.labels]
+    reached = with_priors(balanced, contract) >= least
     answers: NDArray[np.intp] = (balanced + reached).argmax(axis=-1)
     return answers
 
@@ -59,7 +59,11 @@ def answer(logits: Floats, contract: Contract) -> Answer:
     return Answer(contract.labels[index], index, float(probabilities[index]), probabilities)
 
 
-def log_odds(logits: Floats, index: int) -> Floats:
+def thresholds(contract: Contract) -> dict[str, float]:
+    return contract.thresholds
+
+
+def log_odds(logits: Floats, index: int, contract: Contract) -> Floats:
     others = np.delete(logits, index, axis=1)
     odds: Floats = logits[:, index] - (np.logaddexp.reduce(others, axis=1) if others.size else 0)
     return odds

@@ -1,19 +1,30 @@
 """An image's target is the index of its class, and its answer is right if it names that class."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
 from vitfit.contract import Contract
-from vitfit.data.dataset import Dataset, match_classes
+from vitfit.data.dataset import UNKNOWN, Dataset, match_classes
+from vitfit.errors import InputError
 from vitfit.evaluation.scores import Scores
 from vitfit.task import Answer, Targets
 
-targets = match_classes
-
 
 def accepts(dataset: Dataset) -> bool:
-    return True
+    return not dataset.several_labels
+
+
+def targets(dataset: Dataset, labels: Sequence[str]) -> Targets:
+    indices = match_classes(dataset, labels)
+    for image in np.flatnonzero(indices == UNKNOWN).tolist() if dataset.several_labels else ():
+        if len(dataset.label_sets[image]) > 1:
+            raise InputError(
+                f"{dataset.source} gives {dataset.paths[image].name} several labels "
+                f"({dataset.labels[image]}), and the model gives one an image: train it on this "
+                "data, or give each image one label"
+            )
+    return indices
 
 
 def scores(targets: Targets, answers: Iterable[Answer], contract: Contract) -> Scores:
