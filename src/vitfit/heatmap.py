@@ -39,7 +39,8 @@ def heat_grids(pipeline: Pipeline, result: Result) -> Floats:
         heat = np.exp(evidence - evidence.max())
         # What the typical patch also has, as all do in a clean image, points nowhere.
         heat = np.maximum(heat - np.median(heat), 0)
-    strength = 1 if contract.normal is None else _chance(odds.max())
+    relative = contract.normal is None and result.answered().labels is None
+    strength = 1 if relative else _chance(odds.max())
     return strength * heat / heat.max() if heat.any() else heat
 
 
@@ -83,7 +84,8 @@ def _occlusion(pipeline: Pipeline, result: Result, class_index: int) -> Floats:
     """For each cell, the mean fall in the class's log-odds when a 2 x 2 window hides it."""
 
     def log_odds(read: Result) -> float:
-        return float(pipeline.task.decision.log_odds(read.outputs["logits"], class_index)[0])
+        logits = read.outputs["logits"]
+        return float(pipeline.task.decision.log_odds(logits, class_index, pipeline.contract)[0])
 
     height, width = pipeline.contract.size
     side = math.sqrt(height * width / _OCCLUSION_CELLS)

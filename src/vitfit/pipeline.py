@@ -149,7 +149,8 @@ class Pipeline:
         if "heatmap" in outputs and views.boxes:
             answer = replace(answer, regions=find_regions(views, outputs, answer, contract))
         if known and known.is_unfamiliar(outputs["embedding"][0], describe(views.pixels[0])):
-            return replace(answer, label=UNFAMILIAR, index=None, confidence=0.0)
+            labels = None if answer.labels is None else (UNFAMILIAR,)
+            return replace(answer, label=UNFAMILIAR, index=None, confidence=0.0, labels=labels)
         return answer
 
 

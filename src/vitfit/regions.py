@@ -29,7 +29,7 @@ class _Patch(NamedTuple):
 
 def shown_classes(answer: Answer, contract: Contract) -> list[int]:
     """The classes whose evidence is worth showing: every defect, or else the answer's own."""
-    if contract.normal is None:
+    if contract.normal is None and answer.labels is None:
         return [int(answer.probabilities.argmax()) if answer.index is None else answer.index]
     return [index for index, label in enumerate(contract.labels) if label != contract.normal]
 
@@ -38,7 +38,7 @@ def view_odds(logits: Floats, classes: Sequence[int], contract: Contract) -> Flo
     """Views x `classes`: log-odds against the normal class, or without one against all others."""
     if contract.normal is None:
         log_odds = task_of(contract).decision.log_odds
-        return np.stack([log_odds(logits, index) for index in classes], axis=1)
+        return np.stack([log_odds(logits, index, contract) for index in classes], axis=1)
     odds: Floats = logits[:, classes] - logits[:, [contract.labels.index(contract.normal)]]
     return odds
 
@@ -59,8 +59,9 @@ def find_regions(
     odds = patch_odds(outputs, classes, contract)
     strongest, (rows, columns) = odds.max(axis=1), odds.shape[2:]
     best = float(strongest.max())
-    least = _FAINTEST if answer.label == contract.normal else min(_FAINTEST, best - 1)
-    if contract.normal is None:
+    nothing = answer.label == contract.normal or answer.labels == ()
+    least = _FAINTEST if nothing else min(_FAINTEST, best - 1)
+    if contract.normal is None and answer.labels is None:
         least = best - 2  # Every patch has odds of some class, so only the best say where it is.
     places = np.argwhere(strongest >= least)
     places = places[np.argsort(-strongest[*places.T])[:_MOST_PATCHES]]

@@ -6,7 +6,6 @@ from typing import Annotated
 from vitfit import options
 from vitfit.contract import Record
 from vitfit.data.attributes import check_slice_names
-from vitfit.data.dataset import match_classes
 from vitfit.data.leaks.duplicates import Leak
 from vitfit.evaluation.accuracy import Evaluation
 from vitfit.evaluation.compare import Comparison
@@ -64,7 +63,7 @@ def eval(
     check_slice_names(dataset, slices)
     loaded_models = [load_for_evaluation(model, device, name=name) for name, model in named]
     for loaded in loaded_models:
-        match_classes(dataset, loaded.contract.labels)
+        loaded.pipeline.task.scoring.targets(dataset, loaded.contract.labels)
     test_set = EvaluationSet.of(dataset, slices, loaded_models)
     first, *later = all_scored = [test_set.score(loaded) for loaded in loaded_models]
     comparisons = [None, *(test_set.compare(scored, first) for scored in later)]

@@ -18,6 +18,7 @@ from vitfit.progress import log
 from vitfit.release.registry import DEFAULT_REGISTRY
 from vitfit.release.verdicts import Verdict
 from vitfit.report.records import Report
+from vitfit.task import task_name_for
 from vitfit.training.recipe import DEFAULT_TIME, Recipe
 from vitfit.workflows.gate import BASELINE, model_to_replace, run_gate
 from vitfit.workflows.inherited import RecipeOptions, given_policy, inherited_policy, under_policy
@@ -119,7 +120,13 @@ def fit(
     source, rival = load_model(start), load_model(compared) if compared else None
     check_exportable(source.module)
     if baseline:
-        match_classes(splits.train, open_pipeline(baseline).contract.labels)
+        old, task = open_pipeline(baseline).contract, task_name_for(splits.train)
+        match_classes(splits.train, old.labels)
+        if old.task != task:
+            raise InputError(
+                f"{against} has the task {old.task} and {data} is for {task}, so the new model "
+                "could not replace it: leave out --against"
+            )
     settings = (size, crop, policy, max_drop, against, learning_curve, device)
     with open_experiment(
         output,

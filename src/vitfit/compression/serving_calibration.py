@@ -51,10 +51,10 @@ def calibrated(
         truth = task.scoring.targets(held_out, contract.labels)
     else:
         truth = task.decision.decide(expected, contract)
-    known = truth != UNKNOWN
+    known = truth.reshape(len(truth), -1)[:, 0] != UNKNOWN
     logits, expected, truth = logits[known], expected[known], truth[known]
     if reference:
-        calibration = task.calibration.match(logits, expected, truth)
+        calibration = task.calibration.match(logits, expected, truth, contract)
         graph, logits = _with_calibration(graph, calibration), calibration.applied(logits)
     fitted = task.calibration.with_thresholds(contract, logits, truth, config.min_recall)
     if not isinstance(held_out, Dataset):

@@ -173,6 +173,8 @@ def contract_rule(candidate: Contract, baseline: Contract) -> Rule:
     Size, crop and normalisation are free to change, since they travel with the bundle.
     """
     faults = []
+    if candidate.task != baseline.task:
+        faults.append(f"The task changed from {baseline.task} to {candidate.task}.")
     if candidate.labels != baseline.labels:
         what = "class order" if sorted(candidate.labels) == sorted(baseline.labels) else "classes"
         old, new = (shorten(", ".join(each.labels), 80) for each in (baseline, candidate))

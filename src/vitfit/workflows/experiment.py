@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from itertools import chain
 from pathlib import Path
 
 from vitfit.adaptation.channels import with_channels
@@ -20,10 +21,10 @@ from vitfit.models.model import Model
 from vitfit.progress import log
 from vitfit.report.records import Curve, DataSummary, SizeTrial, Split
 from vitfit.runtime import Device
-from vitfit.task import task_of
+from vitfit.task import has_task_of, task_of
 from vitfit.training.budget import least_seconds
 from vitfit.training.distributed import Distributed
-from vitfit.training.examples import Examples, balanced_sample
+from vitfit.training.examples import Examples, balanced_subset
 from vitfit.training.finetune import finetune, knows_classes
 from vitfit.training.finishing import Trained
 from vitfit.training.recipe import Recipe
@@ -183,7 +184,8 @@ class Experiment:
     def teacher_for(self, student: Model, teacher: Model, deadline: Deadline) -> Model | None:
         """`teacher` if it knows the classes. Else it is trained first, and kept if it learns."""
         teacher = _reading_like(teacher, student)
-        if teacher.head_trained and set(self.splits.train.classes) <= set(teacher.contract.labels):
+        knows = set(self.splits.train.classes) <= set(teacher.contract.labels)
+        if teacher.head_trained and knows and has_task_of(teacher.contract, self.splits.train):
             return teacher
         log.info("the teacher does not know these classes, so it is trained first")
         experiment = self.under(Recipe(steps=self.recipe.steps, seed=self.recipe.seed))
@@ -224,7 +226,7 @@ class Experiment:
                 name=name,
                 images=len(part),
                 groups=len(set(part.groups)),
-                classes=dict(sorted(Counter(part.labels).items())),
+                classes=dict(sorted(Counter(chain(*part.label_sets)).items())),
             )
             for name, part in parts.items()
             if part is not None
@@ -236,7 +238,7 @@ class Experiment:
 
         def thin(part: Dataset, count: int) -> Dataset:
             count = max(count, 4 * len(self.splits.train.classes))
-            return part.subset(balanced_sample(part.labels, count, self.recipe.seed))
+            return balanced_subset(part, count, self.recipe.seed)
 
         splits = replace(
             self.splits,

@@ -10,7 +10,7 @@ import numpy as np
 
 from vitfit.bundle import VERDICTS, Bundle
 from vitfit.data.attributes import absent_slices
-from vitfit.data.dataset import UNKNOWN, Dataset, match_classes
+from vitfit.data.dataset import UNKNOWN, Dataset
 from vitfit.errors import InputError
 from vitfit.evaluation.hardware import this_hardware
 from vitfit.evaluation.latency import RUNS_FOR, time_pipelines
@@ -154,11 +154,12 @@ def _is_released(bundle: Bundle) -> bool:
 
 def _check_labels(dataset: Dataset, loaded: LoadedModel) -> None:
     labels = loaded.contract.labels
-    unknown = np.flatnonzero(match_classes(dataset, labels) == UNKNOWN).tolist()
-    if unknown:
+    targets = loaded.pipeline.task.scoring.targets(dataset, labels).reshape(len(dataset), -1)
+    if unknown := np.flatnonzero(targets[:, 0] == UNKNOWN).tolist():
+        name = min(set(dataset.label_sets[unknown[0]]) - set(labels))
         raise InputError(
             f"{dataset.source} labels {dataset.paths[unknown[0]].name} "
-            f"{dataset.labels[unknown[0]]!r}, which is no class of {loaded.name} "
+            f"{name!r}, which is no class of {loaded.name} "
             f"({shorten(', '.join(labels), 80)}), so {len(unknown)} image(s) could not be scored: "
             "use the model's names, or remove those images"
         )
@@ -170,9 +171,10 @@ def _is_trained(loaded: LoadedModel) -> bool:
 
 
 def _can_score(new: LoadedModel, old: LoadedModel | None) -> bool:
-    """Models with no class in common have failed on their contracts, and cannot be compared."""
-    labels = set(new.contract.labels)
-    return _is_trained(new) and not (old and labels.isdisjoint(old.contract.labels))
+    """Models that share no class, or differ in task, have failed on their contracts."""
+    labels, task = set(new.contract.labels), new.contract.task
+    apart = old and (labels.isdisjoint(old.contract.labels) or task != old.contract.task)
+    return _is_trained(new) and not apart
 
 
 def _own_rules(
