@@ -97,6 +97,12 @@ class Contract(Record):
     priors: tuple[float, ...] = ()
     """Each class's share of the training data, if they differ. Logits treat classes as equal."""
 
+    @property
+    def reading(self) -> str:
+        """How the model reads an image, in a few words."""
+        scale = self.windows and self.windows.scale
+        return f"{self.size} windows at scale {scale:g}" if scale else str(self.size)
+
     @model_validator(mode="after")
     def _check(self) -> Self:
         if self.grid != (self.patch and grid_of(self.size, self.patch)):

@@ -129,6 +129,9 @@ TRAINING = "Training"
 # A model's name stays a string, since "./live" and "live" are the same Path.
 MODEL = Argument("A bundle, a Hugging Face id or a local checkpoint.", "MODEL", typed=str)
 Model = Annotated[str | Path, MODEL]
+Encoder = Annotated[
+    str | Path, Argument("A bundle, a Hugging Face id, a checkpoint, or auto.", "MODEL", typed=str)
+]
 Models = Annotated[
     Paths,
     Argument("Bundles, Hugging Face ids or local checkpoints.", "MODEL", typed=str, several=True),
@@ -157,7 +160,7 @@ Slices = Annotated[
 
 Size = Annotated[
     SizeLike | None,
-    Option("Height x width, one number for a square, or auto for trials.", "HxW|auto"),
+    Option("Height x width, one number for a square, or auto.", "HxW|auto"),
 ]
 Crop = Annotated[
     Literal["stretch", "pad", "center", "locate"] | None,

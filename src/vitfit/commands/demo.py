@@ -7,8 +7,8 @@ from vitfit.commands.fit import FitResult, fit
 from vitfit.deadline import Deadline
 from vitfit.progress import log
 from vitfit.workflows.drawn_receipts import draw_receipts
+from vitfit.workflows.opening import SMALL_ENCODER
 
-MODEL = "timm/vit_tiny_patch16_224.augreg_in21k_ft_in1k"
 NOTE = "These receipts, their defects and their cameras are all drawn. None is a photo."
 _MARKER = "DRAWN.txt"
 
@@ -17,7 +17,7 @@ _MARKER = "DRAWN.txt"
 def demo(
     output: options.Output = "vitfit-demo",
     *,
-    model: str | Path = MODEL,
+    model: str | Path = SMALL_ENCODER,
     time: options.Time = "4m",
     device: options.Device = "auto",
     resume: options.Resume = False,

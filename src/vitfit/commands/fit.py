@@ -23,7 +23,7 @@ from vitfit.training.recipe import DEFAULT_TIME, Recipe
 from vitfit.workflows.gate import BASELINE, model_to_replace, run_gate
 from vitfit.workflows.inherited import RecipeOptions, given_policy, inherited_policy, under_policy
 from vitfit.workflows.loaded_model import histories_of, load_for_evaluation
-from vitfit.workflows.opening import as_bundle, open_pipeline, resolved
+from vitfit.workflows.opening import as_bundle, encoder_for, open_pipeline, resolved
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,7 @@ class FitOptions(options.PolicyOptions, RecipeOptions):
 
 @options.command
 def fit(
-    model: options.Model,
+    model: options.Encoder,
     data: options.Data,
     output: options.Output,
     *,
@@ -85,7 +85,7 @@ def fit(
     if os.environ.get("WORLD_SIZE", "1") != "1":
         raise InputError("fit times a model, so it runs alone: use torchrun with vitfit train")
     check_drop(max_drop)
-    output = Path(output)
+    model, output = encoder_for(model), Path(output)
     bundle.check_destination(
         output, overwrite=overwrite, inputs=(model, data, test, against, compare)
     )
@@ -114,8 +114,9 @@ def fit(
     from vitfit.runtimes.onnx.build import check_exportable
     from vitfit.training.run_state import model_digest
     from vitfit.workflows.experiment import open_experiment
-    from vitfit.workflows.fit import ALTERNATIVES, FitRun
+    from vitfit.workflows.fit import ALTERNATIVES, FitRun, FittedModel
     from vitfit.workflows.fit_schedule import schedule_fit
+    from vitfit.workflows.windows import plan_windows
 
     source, rival = load_model(start), load_model(compared) if compared else None
     check_exportable(source.module)
@@ -140,12 +141,22 @@ def fit(
         # A model that is trained again keeps its size, and is its own baseline.
         retrains = experiment.retrains(source)
         baseline = baseline or (origin if retrains else None)
-        sizes = experiment.sizes_for(source, size or (None if retrains else "auto"), crop)
+        plan, free = None, size in (None, "auto")
+        if free and not (crop or compare or learning_curve):
+            frames = 4 * len(splits.validation) + 2 * len(splits.test)
+            budget_ms = policy.max_latency_ms
+            plan = plan_windows(
+                experiment, source, deadline, frames_read=frames, budget_ms=budget_ms
+            )
+        keeps_size = retrains and not source.contract.windows
+        wanted = size or (None if keeps_size else "auto")
+        sizes = [plan.model.contract.size] if plan else experiment.sizes_for(source, wanted, crop)
         agenda, timing_seconds = schedule_fit(
             experiment,
             source,
             sizes,
             deadline,
+            windows=plan,
             budget_ms=policy.max_latency_ms,
             trains_baseline=baseline is None,
             compares=rival is not None,
@@ -155,8 +166,13 @@ def fit(
         # Train, and make every choice on validation data.
         run = FitRun(experiment, source, agenda, policy, max_drop, device)
         chosen_size, size_trials = experiment.choose_size(source, sizes, crop, agenda.start("size"))
-        best, others = run.within_budget(run.train("model", chosen_size, crop))
+        if plan:
+            best, others = run.train_windows(plan), list[FittedModel]()
+        else:
+            best, others = run.within_budget(run.train("model", chosen_size, crop))
         own_baseline = None if baseline else run.baseline_for(best)
+        if free and own_baseline and run.favours(own_baseline, best):
+            best, others, own_baseline = own_baseline, [best, *others], None
         trained_rival = run.train_rival(rival, best) if rival else None
         curves = []
         if learning_curve:
@@ -190,7 +206,7 @@ def fit(
             )
             assert gated.assessment, "a trained model shares its classes with its baseline"
             report = Report(
-                title=f"{model} at {best.contract.size}",
+                title=f"{model} at {best.contract.reading}",
                 evidence=gated.assessment.illustrated(gated.verdict),
                 alternatives=tuple(
                     gated.assessment.timed_alternative(load(other, name=name), timing_seconds / 2)

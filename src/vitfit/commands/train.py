@@ -12,11 +12,11 @@ from vitfit.evaluation.intervals import Estimate
 from vitfit.geometry import parse_size
 from vitfit.options import Option
 from vitfit.release.policy import read_policy
-from vitfit.report.records import Report
+from vitfit.report.records import Report, SizeTrial
 from vitfit.training.recipe import DEFAULT_TIME, Recipe
 from vitfit.workflows.inherited import RecipeOptions, inherited_policy, under_policy, with_policy
 from vitfit.workflows.loaded_model import histories_of
-from vitfit.workflows.opening import as_bundle, resolved
+from vitfit.workflows.opening import as_bundle, encoder_for, resolved
 
 _WRITING_SECONDS = 5
 
@@ -36,7 +36,7 @@ class TrainResult:
 
 @options.command
 def train(
-    model: options.Model,
+    model: options.Encoder,
     data: options.Data,
     output: options.Output,
     *,
@@ -69,6 +69,7 @@ def train(
     if teacher and recipe.unfreeze == "none":
         raise InputError("a teacher teaches only unfrozen blocks: leave out --unfreeze none")
     wanted = size if size in (None, "auto") else parse_size(size)
+    model = encoder_for(model)
     start, teacher_source = resolved(model, wanted), resolved(teacher) if teacher else None
     bundle.check_destination(output, overwrite=overwrite, inputs=(model, data, teacher))
     origin = as_bundle(start)
@@ -91,6 +92,7 @@ def train(
     from vitfit.runtimes.saving import save_bundle
     from vitfit.training.run_state import model_digest
     from vitfit.workflows.experiment import open_experiment
+    from vitfit.workflows.windows import plan_windows
 
     source, guide = load_model(start), load_model(teacher_source) if teacher_source else None
     with open_experiment(
@@ -103,14 +105,21 @@ def train(
         overwrite=overwrite,
     ) as experiment:
         deadline = deadline.sooner(_WRITING_SECONDS)
-        sizes = experiment.sizes_for(source, wanted, crop)
-        each = experiment.seconds_each(source, sizes[-1])
-        least = experiment.least_seconds(each) * (2 if guide else 1)
-        experiment.run_state.distributed.lead(lambda: deadline.require(least, "train this model"))
-        chosen, trials = experiment.choose_size(source, sizes, crop, deadline.share(0.25))
-        student = experiment.framed(source, chosen, crop)
-        guide = experiment.teacher_for(student, guide, deadline.share(0.45)) if guide else None
-        trained = experiment.train("model", student, deadline, teacher=guide)
+        plan, trials = None, tuple[SizeTrial, ...]()
+        if wanted in (None, "auto") and not (crop or guide):
+            plan = plan_windows(experiment, source, deadline, frames_read=len(splits.validation))
+        if plan:
+            trained = experiment.train_windows(plan, deadline)
+        else:
+            sizes = experiment.sizes_for(source, wanted, crop)
+            each = experiment.seconds_each(source, sizes[-1])
+            least = experiment.least_seconds(each) * (2 if guide else 1)
+            lead = experiment.run_state.distributed.lead
+            lead(lambda: deadline.require(least, "train this model"))
+            chosen, trials = experiment.choose_size(source, sizes, crop, deadline.share(0.25))
+            student = experiment.framed(source, chosen, crop)
+            guide = experiment.teacher_for(student, guide, deadline.share(0.45)) if guide else None
+            trained = experiment.train("model", student, deadline, teacher=guide)
         report = Report(
             title=f"{model} trained on {data}",
             data=experiment.summary(),

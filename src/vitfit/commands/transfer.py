@@ -97,6 +97,8 @@ def transfer(
 
     torch_device(device)
     loaded = load_model(origin or model, description)
+    if loaded.contract.windows and (size or patch or crop or paths):
+        raise InputError(f"{model} reads windows, so it takes images of any size as it is")
     normalisation = description.other_than(loaded.contract)
     source = with_channels(loaded, channels=channels, order=channel_order, **normalisation)
     adapted = adapt(

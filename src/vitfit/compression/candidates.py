@@ -12,7 +12,7 @@ import torch
 from vitfit.adaptation.distillation import SelfDistillation
 from vitfit.compression.config import Candidate, CompressionConfig, Loss, SearchConfig, paths_of
 from vitfit.compression.distillation import ReducedStudent
-from vitfit.compression.estimator import USUAL, WARY, AccuracyEstimator
+from vitfit.compression.estimator import USUAL, WARY, AccuracyEstimator, sample_of
 from vitfit.compression.guide import Guides, fit_guides
 from vitfit.compression.reduced import Reduced, can_reduce, merging_blocks, schedule
 from vitfit.compression.serving_calibration import open_graph, passes_needed
@@ -20,7 +20,7 @@ from vitfit.compression.teachers import TeacherEnsemble, at_trained_grid
 from vitfit.data.dataset import Dataset
 from vitfit.deadline import Deadline
 from vitfit.evaluation.latency import RUNS_FOR, time_pipelines
-from vitfit.images.preprocess import normalise
+from vitfit.images.preprocess import Pixels, normalise
 from vitfit.models.model import Model
 from vitfit.pipeline import Pipeline
 from vitfit.runtime import ONNX
@@ -147,8 +147,7 @@ class CandidateBuilder:
         """The last one is kept, since the search tries one graph at several tolerances."""
         if (model, share) not in self._last_quantiser:
             self._last_quantiser.clear()
-            few = self._examples.sample(_CALIBRATION_IMAGES, self.config.seed)
-            batches = (normalise(few.pixels([index]), few.contract) for index in range(len(few)))
+            batches = (normalise(each[None], model.contract) for each in self._calibration_pixels)
             self._last_quantiser[model, share] = Quantiser(self._float_graph(model, share), batches)
         return self._last_quantiser[model, share]
 
@@ -162,6 +161,22 @@ class CandidateBuilder:
     def _reduced(self, model: Model, share: float) -> Reduced:
         plan = schedule(model, share)
         return Reduced(model, plan, self._guides if plan else {})
+
+    @cached_property
+    def _calibration_pixels(self) -> list[Pixels]:
+        """Of a frame that is read as windows: the most defective, the whole view, and any other."""
+        config, contract = self.config, self.model.contract
+        if not contract.windows:
+            few = self._examples.sample(_CALIBRATION_IMAGES, config.seed)
+            return [few[index] for index in range(len(few))]
+        paths = paths_of(sample_of(config.learn_from, _CALIBRATION_IMAGES))
+        random, found = np.random.default_rng(config.seed), []
+        for at, result in enumerate(open_graph(self.graph(0), self.model).read_all(paths)):
+            logits = result.outputs["logits"]
+            other = int(random.integers(len(logits))) if at % 2 else 0
+            strongest = int(logits.max(axis=1).argmax())
+            found += [result.views.pixels[view] for view in (strongest, other)]
+        return found
 
     @cached_property
     def _guides(self) -> Guides:

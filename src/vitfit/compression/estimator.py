@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from vitfit.compression.config import Images, Loss, SearchConfig
+from vitfit.compression.config import Images, Loss, SearchConfig, paths_of
 from vitfit.compression.teachers import TeacherEnsemble
 from vitfit.data.attributes import slice_columns
 from vitfit.data.dataset import Dataset
@@ -79,7 +79,8 @@ class AccuracyEstimator:
         self._examples = Examples(self._held_out, self._contract, folder)
         self.images = len(self._examples)
         views = min(readings, caution.factor * _ENOUGH_READINGS) // self.images
-        self._views = int(np.clip(views, 1, caution.factor * _MOST_VIEWS))
+        most = 1 if self._contract.windows else caution.factor * _MOST_VIEWS
+        self._views = int(np.clip(views, 1, most))
         self.readings = self._views * self.images
         self._reference = self._outputs(reference)
         mean = self._mean_with(second_teacher) if second_teacher else None
@@ -128,6 +129,9 @@ class AccuracyEstimator:
         return (self._reference + logits) / 2 if gap <= _WIDEST_GAP else None
 
     def _outputs(self, pipeline: Pipeline) -> Floats:
+        if self._contract.windows:
+            frames = track(pipeline.read_all(paths_of(self._held_out)), "Scoring", self.images)
+            return np.array([result.logits for result in frames])
         results = map(pipeline.read_pixels, track(self._inputs(), "Scoring", self.readings))
         return np.concatenate([_compared(result.outputs) for result in results])
 

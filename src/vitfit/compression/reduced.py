@@ -22,10 +22,14 @@ _LARGEST_LOG_WEIGHT = 8.0
 
 
 def can_reduce(model: Model) -> bool:
-    """Relative, rotary and windowed attention need each token's place, which merging loses."""
+    """Relative, rotary and windowed attention need each token's place, which merging loses.
+
+    So do the regions of a model of windows.
+    """
     encoder = model.encoder
     return (
         model.head != "none"
+        and not model.contract.windows
         and isinstance(encoder, VisionTransformer)
         and all(type(b) is Block and type(b.attn) is Attention for b in encoder.blocks)
         and all(getattr(block.attn, "gate", None) is None for block in encoder.blocks)

@@ -34,7 +34,8 @@ def passes_needed(model: Model, config: SearchConfig) -> int:
     trained = any(step.action == "train" for step in model.history)
     if model.head == "none" or not (trained or model.contract.thresholds):
         return 0
-    return 2 * len(config.held_out) + min(len(config.learn_from), _FAMILIAR)
+    familiar = 0 if model.contract.windows else min(len(config.learn_from), _FAMILIAR)
+    return 2 * len(config.held_out) + familiar
 
 
 def calibrated(
@@ -65,7 +66,7 @@ def calibrated(
     familiarity = model.attachments.get(PYTORCH.familiarity_file)
     if familiarity and reference:
         few = sample_of(config.learn_from, _FAMILIAR)
-        _, more_embeddings, more_descriptions = _read(graph, model, few)
+        _, more_embeddings, more_descriptions = _read(graph, _whole_view(model), few)
         familiarity = Familiarity.fit(
             np.concatenate([embeddings, more_embeddings]),
             np.concatenate([descriptions, more_descriptions]),
@@ -73,6 +74,10 @@ def calibrated(
         ).to_bytes()
     added = {ONNX.familiarity_file: familiarity} if familiarity else {}
     return replace(model, contract=fitted, attachments=model.attachments | added), graph
+
+
+def _whole_view(model: Model) -> Model:
+    return replace(model, contract=model.contract.changed(windows=None))
 
 
 def _groups(images: Images) -> Sequence[str]:
@@ -83,7 +88,7 @@ def _read(graph: bytes, model: Model, images: Images) -> list[Floats]:
     """Three arrays with a row for each image: logits, embeddings and descriptions."""
     results = open_graph(graph, model).read_all(paths_of(images))
     rows = [
-        (each.outputs["logits"][0], each.outputs["embedding"][0], describe(each.views.pixels[0]))
+        (each.logits, each.embedding, describe(each.views.pixels[0]))
         for each in track(results, "Calibrating the serving file", len(images))
     ]
     return [np.stack(column) for column in zip(*rows, strict=True)]

@@ -10,6 +10,7 @@ from vitfit.evaluation.accuracy import Evaluation
 from vitfit.evaluation.compare import Comparison, PartChange
 from vitfit.evaluation.intervals import FEWEST_GROUPS, FEWEST_IMAGES, Estimate
 from vitfit.evaluation.latency import Timing
+from vitfit.evaluation.localisation import Localisation
 from vitfit.release.policy import Policy
 from vitfit.release.verdicts import Bound, Outcome, Rule, RuleOutcome
 from vitfit.runtimes.reference_output import Replay
@@ -17,6 +18,7 @@ from vitfit.task import Task
 
 UNSETTLED: Outcome = "not enough evidence"
 UNJUDGED: RuleOutcome = "unjudged"
+_MOSTLY, _FLAGGED_BY_PAINT = 50, 25
 _ENOUGH_DATA = f"judging takes at least {FEWEST_IMAGES} images in {FEWEST_GROUPS} groups"
 
 
@@ -141,6 +143,31 @@ def recall_rules(evaluation: Evaluation, policy: Policy) -> Iterator[Rule]:
         elif outcome == UNSETTLED:
             detail += " No amount of data shows a recall of 100%: ask for a little less."
         yield _in_points(name, outcome, detail, recall, ("low end at least", least))
+
+
+def localisation_rule(found: Localisation) -> Rule:
+    """A model that still sees a defect once it is painted out is reading something else."""
+    name, flagged, control = "needs the defect", found.still_flagged, found.flagged_by_paint
+    where = ""
+    if placed := found.on_a_mark:
+        where = f" The top region lies on a mark in {placed.value:.0f}% of {placed.images} images."
+    if flagged is None:
+        detail = f"No defect was both caught and small enough to paint out.{where}"
+        return Rule(name=name, outcome=UNJUDGED, detail=detail)
+    detail = f"Of {flagged.images} defects that were caught, {flagged.value:.0f}% are still flagged"
+    detail += " with their marks painted out."
+    outcome: RuleOutcome = UNJUDGED
+    if flagged.high < _MOSTLY:
+        outcome = "pass"
+    elif control and control.value > _FLAGGED_BY_PAINT:
+        detail += f" But paint alone gets {control.value:.0f}% of good images flagged."
+    elif flagged.low > _MOSTLY:
+        outcome = "fail"
+        detail += " The model reads something other than the defect, or the marks miss some of it."
+    elif flagged.value > _MOSTLY and not flagged.too_small:
+        outcome = UNSETTLED
+        detail += " Test on more marked images."
+    return _in_points(name, outcome, detail + where, flagged, ("high end at most", _MOSTLY))
 
 
 def budget_rules(timing: Timing, policy: Policy) -> Iterator[Rule]:

@@ -17,7 +17,7 @@ from vitfit.staging import staged
 Outcome = Literal["pass", "fail", "not enough evidence"]
 RuleOutcome = Outcome | Literal["unjudged"]
 """An unjudged rule was not settled by the data, and does not hold a release back."""
-Bound = Literal["at most", "at least", "low end at least", "high end at least"]
+Bound = Literal["at most", "at least", "low end at least", "high end at least", "high end at most"]
 
 
 class Rule(Record):

@@ -9,7 +9,7 @@ from vitfit.training.recipe import Recipe, Unfreeze
 
 _EPOCHS = 20
 _UPPER_SHARE = 0.1
-_STEP_COST = 3.2
+STEP_COST = 3.2
 """The cost of training on one image, in forward passes."""
 
 
@@ -39,7 +39,7 @@ class Budget:
         """Small batches buy more steps from a short budget."""
         if self.recipe.batch_size or self.recipe.steps:
             return self.recipe.batch_size or 8
-        images = self.images(1 / _STEP_COST, most=_EPOCHS * len(self.splits.train))
+        images = self.images(1 / STEP_COST, most=_EPOCHS * len(self.splits.train))
         return 4 if images < 4000 else 8 if images < 50_000 else 32
 
     def limits(self, stage: Unfreeze, batch_size: int, reserved: int) -> tuple[int, float | None]:
@@ -51,7 +51,7 @@ class Budget:
         steps = total - early if last else early
         if math.isinf(self.deadline.left):
             return steps, None
-        step = _STEP_COST * self.seconds_each * batch_size
+        step = STEP_COST * self.seconds_each * batch_size
         spare = self.deadline.left - 1.1 * self.seconds_each * reserved - 2 * step - 1
         seconds = spare if last else spare * _UPPER_SHARE
         return steps if seconds > 5 * step else 0, seconds

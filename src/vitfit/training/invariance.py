@@ -31,9 +31,13 @@ _KEPT_SHARE = 0.8
 
 
 def vet(
-    network: nn.Module, validation: Examples, count: int, distributed: Distributed
+    network: nn.Module,
+    validation: Examples,
+    count: int,
+    distributed: Distributed,
+    tried: Transform = ~Transform(0),  # noqa: B008 (a flag is immutable)
 ) -> tuple[NDArray[np.uint8], Floats, int]:
-    """Try every transform on `count` images.
+    """Try the transforms on `count` images.
 
     Returns the flags of the transforms shown harmless and the model's confusion, both symmetric
     and classes x classes, and the number of forward passes made.
@@ -52,7 +56,7 @@ def vet(
         changed = few.logits(network, distributed, partial(_strongly_transformed, transforms))
         return pairs & kept_apart(plain, changed, few.truth)
 
-    found = {transform: shown(transform, known) for transform in Transform}
+    found = {transform: shown(transform, known & (transform in tried)) for transform in Transform}
     # If a half turn makes a 6 a 9, a mirrored 6 is an upended 9, so only one of the flips is used.
     both = found[Transform.MIRROR] & found[Transform.UPEND]
     found[Transform.UPEND] = found[Transform.UPEND] & ~both

@@ -29,6 +29,7 @@ from vitfit.training.finetune import finetune, knows_classes
 from vitfit.training.finishing import Trained
 from vitfit.training.recipe import Recipe
 from vitfit.training.run_state import RunState, open_run_state
+from vitfit.training.windows.train import WindowPlan, train_windows
 
 _SIZE_PRICE = 0.04
 """The share by which each doubling of the pixels must lower the validation loss."""
@@ -92,7 +93,10 @@ class Experiment:
         return located_sizes(paths[:: math.ceil(len(paths) / 64)])
 
     def framed(self, source: Model, size: Size, crop: Crop | None) -> Model:
-        if crop is None and self.retrains(source):
+        """`source` as a model of whole frames."""
+        if source.contract.windows:
+            source = replace(source, contract=source.contract.changed(windows=None))
+        elif crop is None and self.retrains(source):
             crop = source.contract.crop
         crop = crop or crop_to_learn_with(source.contract, self.splits.sizes)
         return resize(source, size, crop=crop).on_scale(self.splits.sample_range)
@@ -147,6 +151,9 @@ class Experiment:
         for note in trained.notes if to_serve else ():
             log.warning("%s", note)
         return trained
+
+    def train_windows(self, plan: WindowPlan, deadline: Deadline) -> Trained:
+        return train_windows(plan, self.splits, self.recipe, deadline, self.run_state.part("model"))
 
     def choose_size(
         self, source: Model, sizes: Sequence[Size], crop: Crop | None, deadline: Deadline

@@ -86,5 +86,7 @@ def note_what_stays_behind(model: Model, *, optimised: bool) -> None:
         log.warning(
             "the export gives logits; apply the contract's thresholds to get vitfit's labels"
         )
+    if model.contract.windows:
+        log.warning("the graph reads one window: cut each frame as the contract's windows say")
     if optimised:
         log.info("Exporting the float weights; only --to onnx keeps int8 and token reduction")

@@ -9,7 +9,7 @@ import numpy as np
 from vitfit.bundle import Bundle
 from vitfit.compression.config import DEFAULT_DROP, SearchConfig
 from vitfit.contract import Contract, Crop
-from vitfit.deadline import Agenda
+from vitfit.deadline import Agenda, Deadline
 from vitfit.geometry import Size
 from vitfit.images.framing import size_on_grid
 from vitfit.models.model import Model
@@ -19,6 +19,7 @@ from vitfit.report.records import Curve
 from vitfit.runtime import ONNX, Device
 from vitfit.runtimes.saving import save_bundle
 from vitfit.training.finishing import Trained
+from vitfit.training.windows.train import WindowPlan
 from vitfit.workflows.experiment import Experiment
 from vitfit.workflows.gate import BASELINE
 from vitfit.workflows.inherited import with_policy
@@ -43,6 +44,8 @@ class FittedModel:
 
     @property
     def title(self) -> str:
+        if self.contract.windows:
+            return self.contract.reading
         view = "a localised crop" if self.contract.crop == "locate" else "the whole frame"
         return f"{view} at {self.contract.size}"
 
@@ -66,11 +69,27 @@ class FitRun:
         self, name: str, size: Size, crop: Crop | None, like: FittedModel | None = None
     ) -> FittedModel:
         """Train and optimise. With `like`, repeat that model's choices instead of making any."""
-        deadline, splits = self.agenda.start(name), self.experiment.splits
+        deadline = self.agenda.start(name)
         log.info("%s: training at %s", name, size.spelled())
-        experiment = self.experiment.like(like.trained) if like else self.experiment
+        experiment = self.experiment
+        if like and not like.contract.windows:
+            experiment = experiment.like(like.trained)
         model = experiment.framed(self.source, size, crop)
         trained = experiment.train(name, model, deadline.share(0.85 if like else 0.75))
+        return self._optimised(name, trained, deadline, like)
+
+    def train_windows(self, plan: WindowPlan) -> FittedModel:
+        deadline = self.agenda.start("model")
+        # The optimiser exports a graph or two, and reads the validation frames with each.
+        reading = 3 * len(self.experiment.splits.validation) * plan.seconds_a_frame
+        optimising = min(reading + 1500 * plan.seconds_each, deadline.left / 2)
+        trained = self.experiment.train_windows(plan, deadline.sooner(optimising))
+        return self._optimised("model", trained, deadline)
+
+    def _optimised(
+        self, name: str, trained: Trained, deadline: Deadline, like: FittedModel | None = None
+    ) -> FittedModel:
+        experiment, splits = self.experiment, self.experiment.splits
         log.info("%s: %.1f points on validation data; optimising", name, trained.score)
         self.notes.extend(trained.notes)
         config = SearchConfig(
@@ -127,11 +146,32 @@ class FitRun:
 
     def baseline_for(self, candidate: FittedModel) -> FittedModel | None:
         """The original size, with all else alike, so that the difference is the resolution's."""
-        if candidate.contract.size == self.source.contract.size:
+        if candidate.contract.reading == self.source.contract.reading:
             self.agenda.skip(BASELINE)
             return None
-        crop = candidate.contract.crop
+        crop = None if candidate.contract.windows else candidate.contract.crop
         return self.train(BASELINE, self.source.contract.size, crop, like=candidate)
+
+    def favours(self, baseline: FittedModel, candidate: FittedModel) -> bool:
+        """Whether the baseline is the one to ship, by validation data and the latency budget.
+
+        A whole frame can score well by what lies around a defect, and windows that learned from
+        marks cannot, so they give way only to a clear lead.
+        """
+        budget_ms = self.policy.max_latency_ms or math.inf
+        if baseline.served.chosen.p95_ms > budget_ms:
+            return False
+        lead = baseline.trained.estimate
+        score = lead.low if candidate.contract.windows else lead.value
+        if too_slow := bool(candidate.served.chosen.rejected):
+            self.notes.append(f"The model that reads {candidate.title} is over the budget.")
+        if too_slow or score > candidate.trained.score:
+            self.notes.append(
+                f"The model that was written reads {baseline.title}. It scores {lead.value:.1f} on "
+                f"validation data, against {candidate.trained.score:.1f} for {candidate.title}."
+            )
+            return True
+        return False
 
     def train_rival(self, rival: Model, candidate: FittedModel) -> Trained:
         """Another architecture with all of its blocks, at the candidate's size and crop."""

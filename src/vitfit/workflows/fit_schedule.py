@@ -8,6 +8,7 @@ import numpy as np
 from vitfit.deadline import Agenda, Deadline
 from vitfit.geometry import Size
 from vitfit.models.model import Model
+from vitfit.training.windows.train import WindowPlan
 from vitfit.workflows.experiment import Experiment
 from vitfit.workflows.gate import BASELINE
 
@@ -18,6 +19,7 @@ def schedule_fit(
     sizes: Sequence[Size],
     deadline: Deadline,
     *,
+    windows: WindowPlan | None,
     budget_ms: float | None,
     trains_baseline: bool,
     compares: bool,
@@ -27,7 +29,7 @@ def schedule_fit(
 
     A deadline that is too near for all of the stages is refused.
     """
-    trains_baseline &= sizes != [source.contract.size]
+    trains_baseline &= bool(windows) or sizes != [source.contract.size]
     test_images = len(experiment.splits.test or ())
     trained = experiment.seconds_each(source, sizes[-1])
     # Whatever trains, the serving file runs on the CPU.
@@ -37,6 +39,13 @@ def schedule_fit(
     baseline_cost = float(np.clip(growth, 0.3, 1.5))
     # A budget that the whole model meets with ease is unlikely to need a second try.
     retries = 0.0 if budget_ms is None else 1.0 if budget_ms < 3000 * served else 0.4
+    if windows:
+        # A frame takes longer as windows, but the marks teach them more in each second.
+        served, growth = (
+            served * windows.seconds_a_frame / trained,
+            trained / windows.seconds_a_frame,
+        )
+        baseline_cost, retries = 0.17, 0.0
     weights = {
         "size": 0.45 * (len(sizes) > 1),
         "model": 1.3,
@@ -52,6 +61,7 @@ def schedule_fit(
     models = 1 + growth + compares + retries
     closing = 8 + timing_seconds * (1 + compares + retries)
     closing += served * models * (test_images + (60 if budget_ms else 20))
+    closing += served * min(test_images, 100) * bool(experiment.splits.train.marks)  # Painting.
     least = experiment.least_seconds(trained) + 30 * served
     deadline.require(closing + least * sum(weights.values()) / weights["model"], "do all this")
     return Agenda(deadline.sooner(closing), weights), timing_seconds

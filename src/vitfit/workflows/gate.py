@@ -14,6 +14,7 @@ from vitfit.data.dataset import UNKNOWN, Dataset
 from vitfit.errors import InputError
 from vitfit.evaluation.hardware import this_hardware
 from vitfit.evaluation.latency import RUNS_FOR, time_pipelines
+from vitfit.evaluation.localisation import localise
 from vitfit.progress import log
 from vitfit.release import rules
 from vitfit.release.policy import Policy
@@ -191,6 +192,8 @@ def _own_rules(
         yield rules.chance_rule(scored.evaluation, loaded.pipeline.task)
         yield rules.coverage_rule(scored.evaluation)
         yield from rules.recall_rules(scored.evaluation, policy)
+        if scored.localisation:
+            yield rules.localisation_rule(scored.localisation)
         yield from rules.budget_rules(scored.timing, policy)
         yield rules.leak_rule(
             scored.leaks,
@@ -218,5 +221,9 @@ def _score_and_time(
         # A fresh process takes seconds to import torch, which only a budget is worth.
         wanted = model.runs_graph or (model is models[0] and policy.max_memory_bytes is not None)
         memory = model.peak_memory(paths, test_set.sizes) if wanted else None
-        scored[model] = replace(scored[model], timing=timing.changed(peak_memory_bytes=memory))
+        scored[model] = replace(
+            scored[model],
+            timing=timing.changed(peak_memory_bytes=memory),
+            localisation=localise(model.pipeline, test_set.dataset, test_set.sizes),
+        )
     return scored

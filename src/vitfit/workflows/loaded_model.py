@@ -87,7 +87,7 @@ class LoadedModel:
         contract = self.contract
         kept = f" {contract.crop_fraction:g}" if contract.crop == "center" else ""
         traits = {
-            "crop": contract.crop + kept,
+            "crop": "windows" if contract.windows else contract.crop + kept,
             "classes": ", ".join(sorted(contract.labels)) or "none",
             "patch": str(contract.patch or "none"),
             "channels": f"{contract.channels} {contract.channel_order}",

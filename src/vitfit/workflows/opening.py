@@ -18,6 +18,11 @@ if TYPE_CHECKING:
     from vitfit.models.model import Model
 
 AnyModel: TypeAlias = "str | Path | Bundle | Model"
+SMALL_ENCODER = "timm/vit_tiny_patch16_224.augreg_in21k_ft_in1k"
+
+
+def encoder_for(model: str | Path) -> str | Path:
+    return SMALL_ENCODER if model == "auto" else model
 
 
 def as_bundle(model: object) -> Bundle | None:

@@ -1,0 +1,1 @@
+"""Training a patch head on windows that are cut around marks."""

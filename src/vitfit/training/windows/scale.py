@@ -1,0 +1,45 @@
+"""Whether a data set can be learned as windows, and at what scale."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from vitfit.contract import Contract, Windows
+from vitfit.data.dataset import Dataset
+from vitfit.data.marks import Mark, find_marks
+from vitfit.geometry import Size
+from vitfit.images.windows import window_boxes
+
+_THICKNESS, _BOX_SIDE = 0.75, 1.75
+"""In patches: how thick an outlined mark should be, and a box, which holds background too."""
+_KEPT_MARKS = 0.8
+_MOST_FRAMES = 64
+
+
+def is_marked(dataset: Dataset) -> bool:
+    """Whether there are good images, and marks of every other class."""
+    marked = {mark.label for marks in find_marks(dataset) for mark in marks}
+    return bool(marked) and set(dataset.classes) - marked == {dataset.normal}
+
+
+def scale_for(dataset: Dataset, patch: int) -> float:
+    """The least scale at which most marks fill a patch. No image is enlarged."""
+
+    def wanted(mark: Mark) -> float:
+        short, long = sorted((max(mark.box.width, 1), max(mark.box.height, 1)))
+        if mark.outlined:
+            return _THICKNESS * patch * long / max(mark.area, 1)
+        return _BOX_SIDE * patch / short
+
+    scales = [wanted(mark) for marks in find_marks(dataset) for mark in marks]
+    return min(round(float(np.quantile(scales, _KEPT_MARKS)), 3), 1.0)
+
+
+def at_scale(contract: Contract, scale: float) -> Contract:
+    assert contract.patch, "windows are read by plain transformers"
+    return contract.changed(windows=Windows(scale=scale, overlap=max(contract.patch)))
+
+
+def view_counts(sizes: Sequence[Size], contract: Contract) -> list[int]:
+    """The number of windows in each of an even sample of the frames."""
+    return [len(window_boxes(size, contract)) for size in sizes[:: len(sizes) // _MOST_FRAMES + 1]]
