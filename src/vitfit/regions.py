@@ -73,7 +73,7 @@ def find_regions(
         box = Box(max(left, 0), max(top, 0), min(left + width, 1), min(top + height, 1))
         if box.height > 0 and box.width > 0:
             patch = _Patch(float(strongest[view, row, column]), labels[view, row, column], box)
-            cell = (round(top / height), round(left / width))
+            cell = (math.floor(top / height + 0.501), math.floor(left / width + 0.501))
             levels.setdefault(round(height, 7), {}).setdefault(cell, []).append(patch)
     found = [
         (whole.odds + _FINEST_BONUS * (level == min(levels)), whole)

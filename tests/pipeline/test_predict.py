@@ -54,7 +54,8 @@ def test_a_predictor_names_every_unreadable_file(model, photos):
 def test_the_command_answers_the_others_before_it_exits_2(cli, model, photos):
     photos[1].write_text("not an image")
     finished = cli("predict", model, *photos, "absent.png", "--json")
-    answer, error = ["path", "label", "index", "confidence"], ["path", "error"]
+    answer = ["path", "label", "index", "confidence", "probabilities", "regions"]
+    error = ["path", "error"]
     assert [list(entry) for entry in finished.json] == [answer, error, answer, error]
     assert [entry["path"] for entry in finished.json] == [*map(str, photos), "absent.png"]
     assert finished.status == 2

@@ -165,8 +165,8 @@ class PatchObjective(Objective):
         if level is None:
             level = int(random.integers(1, len(pyramid))) if random.random() < _COARSE else 0
         zoom = np.exp(random.uniform(-_ZOOM, _ZOOM) + random.uniform(-_STRETCH, _STRETCH, 2))
-        zoom = zoom.tolist() if self.vetted_on else (1, 1)
-        crop = self.frames.crop(pyramid[level], around, zoom, random)
+        zooms = zoom.tolist() if self.vetted_on else (1, 1)
+        crop = self.frames.crop(pyramid[level], around, zooms, random)
         return self._labelled(crop, classes, random)
 
     def _labelled(self, crop: Crop, classes: list[int], random: np.random.Generator) -> _Example:
