@@ -29,6 +29,7 @@ def test_the_bundle_opens_whole_and_answers_as_it_did(cli, registry):
     (answer,) = vitfit.Predictor(bundle).predict([FIXTURES / "drawn.png"])
     assert (answer.label, answer.confidence) == ("clean", pytest.approx(0.567, abs=0.02))
     model = vitfit.load(bundle)
+    assert model.contract.normal == "clean" and "clean" not in {r.label for r in answer.regions}
     assert (model.head, model.contract.grid, [*model.contract.thresholds]) == (
         "patch",
         (8, 12),

@@ -15,7 +15,7 @@ from typing import Annotated, Literal
 from pydantic import Field, JsonValue, StringConstraints
 
 from vitfit import staging, stamps
-from vitfit.contract import Contract, Record
+from vitfit.contract import NORMAL_NAMES, Contract, Record
 from vitfit.errors import InputError
 from vitfit.geometry import Grid, Size
 
@@ -254,6 +254,10 @@ def _parse_manifest(content: bytes, path: Path) -> Manifest:
             if not signed or _sha256(signed[1]) != signed[2].decode():
                 raise ValueError("the manifest does not match its checksum")
             del document["checksum"]
+            contract = document["contract"]
+            named = [name for name in contract["labels"] if name.casefold() in NORMAL_NAMES]
+            if version == 1 and len(named) == 1:  # Format 1 does not state its normal class.
+                contract["normal"] = named[0]
             return Manifest.model_validate(document)
     except (ValueError, KeyError, TypeError, RecursionError) as error:
         raise InputError(

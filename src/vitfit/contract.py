@@ -12,6 +12,9 @@ Positions = Literal["learned", "sincos", "relative", "rotary", "windows", "none"
 Convention = Literal["timm", "transformers", "torchvision"]
 Resample = Literal["nearest", "box", "bilinear", "hamming", "bicubic", "lanczos"]
 
+NORMAL_NAMES = frozenset({"good", "ok", "clean", "normal", "free"})
+"""What people call the class that means "no defect"."""
+
 
 class Record(BaseModel):
     """Plain, immutable data that is written to and read from JSON."""

@@ -7,13 +7,13 @@ from collections.abc import Collection, Iterable, Sequence
 from decimal import Decimal
 from functools import lru_cache
 
+from vitfit.contract import NORMAL_NAMES
 from vitfit.errors import InputError
 
 SEPARATOR = "; "
 """Between the classes of an image that has several."""
 GOOD = "good"
 """The class of an image that a set of annotations leaves unmarked."""
-NORMAL_NAMES = frozenset({GOOD, "ok", "clean", "normal", "free"})
 # With a leading zero, as in 01, digits are a code and not a number.
 NUMBER = re.compile(r"[-+]?(0|[1-9]\d*)(\.\d+(e[-+]?\d\d?)?)?")
 

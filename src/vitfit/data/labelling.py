@@ -4,11 +4,11 @@ from collections.abc import Collection, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
+from vitfit.contract import NORMAL_NAMES
 from vitfit.data.annotations.checking import checked_marks, refuse
 from vitfit.data.annotations.columns import annotations_in_columns, masks_beside
 from vitfit.data.classes import (
     GOOD,
-    NORMAL_NAMES,
     SEPARATOR,
     joined,
     normal_candidates,

@@ -8,7 +8,7 @@ from pathlib import Path, PurePosixPath
 
 import numpy as np
 
-from vitfit.data.classes import NORMAL_NAMES
+from vitfit.contract import NORMAL_NAMES
 from vitfit.errors import InputError
 from vitfit.geometry import Size
 from vitfit.images.decode import open_picture

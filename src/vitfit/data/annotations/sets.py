@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
+from vitfit.contract import NORMAL_NAMES
 from vitfit.data.annotations import voc, yolo
 from vitfit.data.annotations.bitmaps import MaskFile
 from vitfit.data.annotations.coco import read_coco
@@ -21,7 +22,6 @@ from vitfit.data.annotations.formats import (
 )
 from vitfit.data.annotations.joining import join
 from vitfit.data.annotations.shapes import Fault
-from vitfit.data.classes import NORMAL_NAMES
 from vitfit.data.masks import masks_among
 from vitfit.data.part_columns import Part, divided
 from vitfit.data.tables import Table, tidy
