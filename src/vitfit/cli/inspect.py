@@ -43,6 +43,8 @@ def show(
 def contract_rows(manifest: Manifest) -> list[tuple[str, object]]:
     contract, prefix = manifest.contract, manifest.contract.prefix
     rows: list[tuple[str, object]] = [("size", contract.size.spelled())]
+    if contract.windows:
+        rows.append(("reads", contract.reading))
     if contract.patch and contract.grid:
         rows += [
             ("patch", contract.patch.spelled()),

@@ -18,7 +18,7 @@ from vitfit.images.stream import read_ahead
 from vitfit.images.views import views_of
 from vitfit.pipeline import Pipeline, Prepared
 from vitfit.progress import track
-from vitfit.task import Answer
+from vitfit.task import UNFAMILIAR, Answer
 
 NEAR_PIXELS = 16
 _MOST_MARKED, _MOST_PAINTED, _MOST_CONTROLS = 150, 64, 24
@@ -30,7 +30,7 @@ class Localisation(Record):
     on_a_mark: Estimate | None
     """Of the marked images, those whose strongest region lies on or beside a mark."""
     still_flagged: Estimate | None
-    """Of the defects that were caught, those still flagged with their marks painted out."""
+    """Of the defects that were caught, those that keep their class once painted out."""
     flagged_by_paint: Estimate | None
     """Of the good images that passed, those flagged once the same places are painted."""
 
@@ -65,7 +65,8 @@ def localise(pipeline: Pipeline, dataset: Dataset, sizes: Sequence[Size]) -> Loc
         if (painted := painted_out(decoded, where)) is None:
             return None
         (result,) = pipeline.run([Prepared(views_of(painted, pipeline.contract))])
-        return _is_flagged(result.answered(), normal)
+        # Any other class would be one of the model's ordinary false alarms.
+        return not _defects(result.answered(), normal).isdisjoint(_defects(answers[owner], normal))
 
     def painted(jobs: list[tuple[int, int]]) -> Estimate | None:
         outcomes = read_ahead(flagged_once_painted, jobs, threads=usable_cores())
@@ -74,7 +75,7 @@ def localise(pipeline: Pipeline, dataset: Dataset, sizes: Sequence[Size]) -> Loc
             {image: each if isinstance(each, bool) else None for (image, _), each in found}
         )
 
-    caught = _spread([at for at in marked if _is_flagged(answers[at], normal)], _MOST_PAINTED)
+    caught = _spread([at for at in marked if _defects(answers[at], normal)], _MOST_PAINTED)
     passed = [index for index in good if answers[index].label == normal]
     located = [index for index in marked if answers[index].regions is not None]
     return Localisation(
@@ -84,8 +85,8 @@ def localise(pipeline: Pipeline, dataset: Dataset, sizes: Sequence[Size]) -> Loc
     )
 
 
-def _is_flagged(answer: Answer, normal: str) -> bool:
-    return answer.label != normal and not answer.unfamiliar
+def _defects(answer: Answer, normal: str) -> set[str]:
+    return set(answer.labels or [answer.label]) - {normal, UNFAMILIAR}
 
 
 def _spread(indices: list[int], most: int) -> list[int]:

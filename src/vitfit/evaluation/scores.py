@@ -92,5 +92,7 @@ def score(pipeline: Pipeline, dataset: Dataset) -> Scores:
     """Answer every image as serving would, keeping about 20 bytes of each decision."""
     contract, scoring = pipeline.contract, pipeline.task.scoring
     targets = scoring.targets(dataset, contract.labels)
-    results = track(pipeline.read_all(dataset.paths), f"Scoring at {contract.size}", len(dataset))
+    results = track(
+        pipeline.read_all(dataset.paths), f"Scoring at {contract.reading}", len(dataset)
+    )
     return scoring.scores(targets, (result.answered() for result in results), contract)

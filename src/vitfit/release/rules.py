@@ -154,7 +154,9 @@ def localisation_rule(found: Localisation) -> Rule:
     if flagged is None:
         detail = f"No defect was both caught and small enough to paint out.{where}"
         return Rule(name=name, outcome=UNJUDGED, detail=detail)
-    detail = f"Of {flagged.images} defects that were caught, {flagged.value:.0f}% are still flagged"
+    detail = (
+        f"Of {flagged.images} defects that were caught, {flagged.value:.0f}% get the same answer"
+    )
     detail += " with their marks painted out."
     outcome: RuleOutcome = UNJUDGED
     if flagged.high < _MOSTLY:

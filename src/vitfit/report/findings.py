@@ -14,7 +14,7 @@ def findings(evidence: Evidence) -> Iterator[str]:
     new, old, comparison = evidence.candidate, evidence.baseline, evidence.comparison
     if old is None or comparison is None:
         return
-    before, after = old.contract.size, new.contract.size
+    before, after = old.contract.reading, new.contract.reading
     change = "The new model" if before == after else f"Going from {before} to {after}"
     yield from _what_it_bought(change, comparison)
     if before != after and evidence.differences:
@@ -25,10 +25,12 @@ def findings(evidence: Evidence) -> Iterator[str]:
     elif evidence.differences:
         yield f"The size is the same. What differs: {'; '.join(evidence.differences)}."
     if old.timing and new.timing and old.timing.p50_ms and new.timing.p50_ms:
-        pixels = f", for {math.prod(after) / math.prod(before):.1f} times the pixels"
+        growth = math.prod(new.contract.size) / math.prod(old.contract.size)
+        framed = before != after and not (new.contract.windows or old.contract.windows)
+        pixels = f", for {growth:.1f} times the pixels"
         yield (
             f"An image takes {new.timing.p50_ms / old.timing.p50_ms:.2f} times as long"
-            f"{pixels * (before != after)}.{_unequal_merging(new, old)}"
+            f"{pixels * framed}.{_unequal_merging(new, old)}"
         )
 
 

@@ -4,13 +4,17 @@ import math
 from collections.abc import Sequence
 from pathlib import Path
 
+import numpy as np
 from PIL import Image, ImageDraw
 
 from vitfit.contract import Contract
 from vitfit.data.defects import Defect
 from vitfit.geometry import Size
-from vitfit.images.framing import cut_off, placement, scaled_size
-from vitfit.images.preprocess import decode, load_pixels
+from vitfit.images.decode import Box
+from vitfit.images.framing import cut_off, scaled_size
+from vitfit.images.preprocess import decode
+from vitfit.images.views import views_of
+from vitfit.images.windows import levels
 from vitfit.report.pictures import outline, picture
 from vitfit.report.records import Picture, Sight
 
@@ -36,7 +40,7 @@ def sight(
     else:
         regions = {index: sizes[index] for index in marked}
     areas = [
-        marked[index].area * math.prod(scaled_size(region, contract)) / math.prod(region)
+        marked[index].area * math.prod(_finest(region, contract)) / math.prod(region)
         for index, region in regions.items()
     ]
     return Sight(
@@ -47,13 +51,27 @@ def sight(
     )
 
 
+def _finest(frame: Size, contract: Contract) -> Size:
+    return levels(frame, contract)[0] if contract.windows else scaled_size(frame, contract)
+
+
 def _grid(contract: Contract, path: Path, size: Size, defect: Defect | None) -> Picture:
-    """The model's own input, enlarged without smoothing, under the lines between its patches."""
+    """The model's own input, enlarged without smoothing, under the lines between its patches.
+
+    Of a model of windows, it is the window nearest to the defect.
+    """
     visible = contract.changed(channels=3, channel_order="rgb", mean=(0.5,) * 3, std=(1.0,) * 3)
     zoom = min(2, _LONGEST / max(contract.size))
     height, width = (max(round(side * zoom), 1) for side in contract.size)
-    image = Image.fromarray(load_pixels(path, visible))
-    image = image.resize((width, height), Image.Resampling.NEAREST)
+    views, view = views_of(decode(path, visible), visible), 0
+    if contract.windows:
+        middle = defect.box if defect else Box(0, 0, *size[::-1])
+        centres = np.array([(box.left + box.right, box.top + box.bottom) for box in views.boxes])
+        wanted = (middle.left + middle.right, middle.top + middle.bottom)
+        gaps = np.hypot(*(centres * size[::-1] - wanted).T)
+        finest = np.isclose([box.height for box in views.boxes], views.boxes[-1].height)
+        view = int(np.where(finest, gaps, np.inf).argmin())
+    image = Image.fromarray(views.pixels[view]).resize((width, height), Image.Resampling.NEAREST)
     if grid := contract.grid:
         pen = ImageDraw.Draw(image, "RGBA")
         for row in range(1, grid.rows):
@@ -61,8 +79,8 @@ def _grid(contract: Contract, path: Path, size: Size, defect: Defect | None) -> 
         for column in range(1, grid.columns):
             pen.line([(column * width // grid.columns, y) for y in (0, height)], _LINES)
     if defect and contract.crop != "locate":
-        scaled = scaled_size(size, contract)
-        top, left = placement(scaled, contract.size)
-        scale = (zoom * scaled.height / size.height, zoom * scaled.width / size.width)
-        outline(image, defect.box, scale, (zoom * top, zoom * left))
+        box = views.boxes[view]
+        scale = (height / box.height / size.height, width / box.width / size.width)
+        corner = (-height * box.top / box.height, -width * box.left / box.width)
+        outline(image, defect.box, scale, corner)
     return picture(image, path)

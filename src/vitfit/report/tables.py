@@ -28,7 +28,7 @@ def headline_rows(evidence: Evidence) -> list[Row]:
     models = list(model_columns(evidence).values())
     cells: dict[str, Callable[[Measured], str | None]] = {
         "name": lambda model: model.name,
-        "size": lambda model: model.contract.size.spelled(),
+        "size": lambda model: _size(model.contract),
         "balanced accuracy": lambda model: model.evaluation.balanced_accuracy.spelled(),
     }
     timed = timing_rows([model.timing for model in models if model.timing])
@@ -37,7 +37,7 @@ def headline_rows(evidence: Evidence) -> list[Row]:
 
 def contract_rows(contracts: Sequence[Contract]) -> list[Row]:
     cells: dict[str, Callable[[Contract], str | None]] = {
-        "size": lambda each: each.size.spelled(),
+        "size": _size,
         "patch": lambda each: each.patch and str(each.patch),
         "grid": lambda each: each.grid and f"{each.grid.rows} rows x {each.grid.columns} columns",
         "tokens": lambda each: each.grid and f"{each.grid.cells + each.prefix.count:,}",
@@ -159,6 +159,10 @@ def commonest_errors(evaluation: Evaluation) -> list[Row]:
     return [
         (cell.truth, cell.predicted, str(cell.images)) for cell in errors[:_MOST_MATRIX_CLASSES]
     ]
+
+
+def _size(contract: Contract) -> str:
+    return contract.reading if contract.windows else contract.size.spelled()
 
 
 def _rows(cells: Mapping[str, Callable[[T], str | None]], subjects: Sequence[T]) -> list[Row]:

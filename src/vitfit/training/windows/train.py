@@ -21,7 +21,7 @@ from vitfit.models.surgery import fold_calibration, with_head
 from vitfit.runtime import Floats
 from vitfit.task import Targets, task_name_for, task_of
 from vitfit.training.budget import STEP_COST
-from vitfit.training.examples import Examples, balanced_sample
+from vitfit.training.examples import Examples, balanced_sample, balanced_subset
 from vitfit.training.finishing import Familiar, HeldOut, Outcome, Trained, finish
 from vitfit.training.loop import Plan, run_loop
 from vitfit.training.recipe import Recipe
@@ -72,7 +72,7 @@ def train_windows(
     contract, task = model.contract, task_of(model.contract)
     affordable = _VALIDATION_SHARE * deadline.left / plan.seconds_a_frame
     count = run_state.remember("validation", lambda: int(np.clip(affordable, 32, 5000)))
-    validation = splits.validation.subset(balanced_sample(splits.validation.labels, count))
+    validation = balanced_subset(splits.validation, count)
     train, batch_size = _usable(splits.train), recipe.batch_size or 8
 
     vetted_on = None
@@ -109,11 +109,11 @@ def train_windows(
 
     targets, learned = (task.scoring.targets(p, contract.labels) for p in (validation, train))
     logits, validated = _read(model, validation, run_state)
-    few = train.subset(balanced_sample(train.labels, _FAMILIAR))
+    few = balanced_subset(train, _FAMILIAR)
     _, familiar = _read(replace(model, contract=contract.changed(windows=None)), few, run_state)
     shifts = _centring(logits, targets, learned, contract)
     fold_calibration(model, 1.0, torch.from_numpy(shifts))
-    score = task.calibration.calibrate(logits + shifts, targets, learned).accuracy
+    score = task.calibration.calibrate(logits + shifts, targets, learned, contract).accuracy
     name = "windows" + (f" ({run.stopped})" if run.stopped else "")
     stage = Stage(name, model.depth, run.steps, run.seconds, round(score, 2), kept=True)
     details = {"marks": marks, "scale": contract.windows and contract.windows.scale}
@@ -167,7 +167,7 @@ def _centring(logits: Floats, targets: Targets, learned: Targets, contract: Cont
     calibrate = task_of(contract).calibration.calibrate
     shifts: Floats = min(
         (-shift * defects for shift in (*tried, *(tried[1:] + tried[:-1]) / 2)),
-        key=lambda each: calibrate(logits + each, targets, learned).loss,
+        key=lambda each: calibrate(logits + each, targets, learned, contract).loss,
     )
     return shifts
 
