@@ -17,11 +17,12 @@ _DECIMAL = re.compile(r"[-+]?\d+,\d+")
 def with_label_sets(table: Table) -> Table:
     """With each cell's classes sorted and joined in one way. An empty list stands for `GOOD`."""
     cells = {cell: _listed(cell) for cell in set(table.labels) - {""}}
-    if _commas_separate({name for names in cells.values() for name in names}):
-        cells = {
-            cell: [piece for name in names for piece in _pieces(name, ",")]
-            for cell, names in cells.items()
-        }
+    for separator, separates in ((r"\|", _bars_separate), (",", _commas_separate)):
+        if separates({name for names in cells.values() for name in names}):
+            cells = {
+                cell: [piece for name in names for piece in _pieces(name, separator)]
+                for cell, names in cells.items()
+            }
     labels = {cell: joined(names) or GOOD for cell, names in cells.items()}
     return replace(table, labels=[labels.get(cell, "") for cell in table.labels])
 
@@ -49,11 +50,17 @@ def _listed(cell: str) -> list[str]:
     if cell.startswith("[") and cell.endswith("]"):
         with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
             return [tidy(str(name)) for name in ast.literal_eval(cell)]
-    return _pieces(cell, "[;|]") or [cell]
+    return _pieces(cell, ";") or [cell]
 
 
 def _pieces(text: str, separator: str) -> list[str]:
     return [piece.strip() for piece in re.split(separator, text) if piece.strip()]
+
+
+def _bars_separate(names: set[str]) -> bool:
+    """Whether any piece between bars also stands in another label."""
+    pieces = [piece for name in names for piece in set(_pieces(name, r"\|"))]
+    return len(set(pieces)) < len(pieces)
 
 
 def _commas_separate(names: set[str]) -> bool:
