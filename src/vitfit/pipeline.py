@@ -90,14 +90,15 @@ class Pipeline:
 
         Decoding runs ahead on other threads. With many sources, each core takes whole images.
         """
-        cores = usable_cores()
+        # Windows are cut from the decoded frame, so their results keep all of it in memory.
+        cores, large = usable_cores(), self.contract.windows is not None
         if len(sources) >= _FILES_A_CORE * cores:
             alone = self.single_threaded()
             if alone.session is not self.session:
-                yield from read_ahead(alone.read, sources, threads=cores)
+                yield from read_ahead(alone.read, sources, threads=cores, large=large)
                 return
-        waiting = read_ahead(self.prepare, sources)
-        while items := list(islice(waiting, self.session.batch_size)):
+        waiting = read_ahead(self.prepare, sources, threads=1 if large else None)
+        while items := list(islice(waiting, 1 if large else self.session.batch_size)):
             readable = [item for item in items if isinstance(item, Prepared)]
             results = iter(self.run(readable) if readable else ())
             yield from (item if isinstance(item, InputError) else next(results) for item in items)

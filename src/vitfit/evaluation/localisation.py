@@ -39,7 +39,7 @@ def lies_on_a_mark(answer: Answer, marks: Sequence[Mark]) -> bool:
     """Whether the strongest region is within `NEAR_PIXELS` of a mark's box."""
     if not answer.regions:
         return False
-    return any(_gap(answer.regions[0].box, mark.box) <= NEAR_PIXELS for mark in marks)
+    return any(gap(answer.regions[0].box, mark.box) <= NEAR_PIXELS for mark in marks)
 
 
 def localise(pipeline: Pipeline, dataset: Dataset, sizes: Sequence[Size]) -> Localisation | None:
@@ -95,7 +95,8 @@ def _spread(indices: list[int], most: int) -> list[int]:
     ]
 
 
-def _gap(one: Box, other: Box) -> float:
+def gap(one: Box, other: Box) -> float:
+    """In pixels; negative where the boxes overlap."""
     return max(
         one.left - other.right,
         other.left - one.right,

@@ -26,9 +26,13 @@ def read_all(read: Callable[[S], T], paths: Sequence[S], description: str) -> It
 
 
 def read_ahead(
-    read: Callable[[S], T], paths: Iterable[S], threads: int | None = None
+    read: Callable[[S], T],
+    paths: Iterable[S],
+    threads: int | None = None,
+    *,
+    large: bool = False,
 ) -> Iterator[T | InputError]:
-    """Apply `read` to each file, holding only a few results at a time."""
+    """Apply `read` to each file, holding a few results for each thread, or one if `large`."""
 
     def attempt(path: S) -> T | InputError:
         try:
@@ -49,7 +53,7 @@ def read_ahead(
     try:
         for path in chain(first, rest):
             pending.append(pool.submit(attempt, path))
-            if len(pending) > threads * _AHEAD_A_THREAD:
+            if len(pending) > (threads - 1 if large else threads * _AHEAD_A_THREAD):
                 yield pending.popleft().result()
         while pending:
             yield pending.popleft().result()

@@ -1,0 +1,86 @@
+"""A bundle on marked test data: what it finds, where, and whether it needs the defect.
+
+    python -m benchmarks.defects BUNDLE TEST [--group COL] [--megapixels 4 40]
+
+A box counts as found if a region of its class touches it. With `--megapixels`, one test image is
+also tiled into frames of those sizes, each of which is read in a process of its own.
+"""
+
+import argparse
+import math
+import tempfile
+import time
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+from sklearn.metrics import roc_auc_score
+
+from vitfit.data.dataset import read_dataset
+from vitfit.data.marks import find_marks
+from vitfit.evaluation.localisation import gap, localise
+from vitfit.evaluation.memory import peak_memory
+from vitfit.evaluation.scores import score_logits
+from vitfit.evaluation.slices import number_groups
+from vitfit.images.headers import read_size
+from vitfit.workflows.opening import open_pipeline
+
+
+def accuracy(pipeline, dataset):
+    contract = pipeline.contract
+    logits, answers = zip(
+        *((each.logits, each.answer) for each in pipeline.read_all(dataset.paths)), strict=True
+    )
+    targets = pipeline.task.scoring.targets(dataset, contract.labels)
+    score = score_logits(np.stack(logits), targets, contract).balanced_accuracy(
+        number_groups(dataset.groups)
+    )
+    defective = np.array(dataset.labels) != contract.normal
+    flagged = np.array([answer.label != contract.normal for answer in answers])
+    print(f"balanced accuracy {score.spelled()}")
+    print(f"AUROC {100 * roc_auc_score(defective, [each.defect_score for each in answers]):.1f}")
+    print(
+        f"flagged: {flagged[defective].mean():.0%} of defects, {flagged[~defective].mean():.0%} of good"
+    )
+    found, false = [], 0
+    for answer, marks in zip(answers, find_marks(dataset), strict=True):
+        regions = [each for each in answer.regions or () if each.score >= 0.5]
+        hits = [[r.label == m.label and gap(r.box, m.box) < 0 for m in marks] for r in regions]
+        found += [any(row[at] for row in hits) for at in range(len(marks))]
+        false += sum(not any(row) for row in hits)
+    print(f"marks found {np.mean(found):.0%}, false regions an image {false / len(dataset):.2f}")
+    where = localise(pipeline, dataset, [*map(read_size, dataset.paths)])
+    for name, share in where:
+        print(name.replace("_", " "), share and f"{share.value:.0f}% of {share.images}")
+
+
+def scaling(bundle, pipeline, source, megapixels):
+    tile = np.asarray(Image.open(source).convert("RGB"))
+    with tempfile.TemporaryDirectory() as folder:
+        for count in megapixels:
+            side, path = round(math.sqrt(count * 1e6)), Path(folder) / "frame.jpg"
+            repeats = (side // tile.shape[0] + 1, side // tile.shape[1] + 1, 1)
+            Image.fromarray(np.tile(tile, repeats)[:side, :side]).save(path, quality=92)
+            started = time.process_time()
+            windows = len(pipeline.read(path).views.boxes)
+            seconds = time.process_time() - started
+            peak = peak_memory(partial(open_pipeline, bundle), [path], 1) / 1e6
+            print(f"{count:g} MP: {windows} windows, {seconds:.1f} s of CPU, {peak:.0f} MB")
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("bundle")
+    parser.add_argument("test")
+    parser.add_argument("--group")
+    parser.add_argument("--megapixels", type=float, nargs="*", default=())
+    given = parser.parse_args()
+    pipeline = open_pipeline(given.bundle)
+    dataset = read_dataset(given.test, group=given.group, no_group=not given.group)
+    accuracy(pipeline, dataset)
+    scaling(given.bundle, pipeline, dataset.paths[0], given.megapixels)
+
+
+if __name__ == "__main__":
+    main()
