@@ -143,7 +143,8 @@ def fit(
         baseline = baseline or (origin if retrains else None)
         plan, free = None, size in (None, "auto")
         if free and not (crop or compare or learning_curve):
-            frames = 4 * len(splits.validation) + 2 * len(splits.test)
+            # Training, the optimiser and calibration read the one; scoring and painting the other.
+            frames = 3 * len(splits.validation) + len(splits.test) + min(len(splits.test), 200)
             budget_ms = policy.max_latency_ms
             plan = plan_windows(
                 experiment, source, deadline, frames_read=frames, budget_ms=budget_ms

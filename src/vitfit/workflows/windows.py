@@ -16,7 +16,7 @@ from vitfit.workflows.experiment import Experiment
 
 _SIDE = 12
 """Of a window, in patches."""
-_READING_SHARE = 0.3
+_READING_SHARE = 0.35
 """The most of a run that may go on reading validation and test frames."""
 _WITHIN_BUDGET = 0.7
 _FEWEST_VIEWS = 3
