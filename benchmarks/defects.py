@@ -40,9 +40,8 @@ def accuracy(pipeline, dataset):
     flagged = np.array([answer.label != contract.normal for answer in answers])
     print(f"balanced accuracy {score.spelled()}")
     print(f"AUROC {100 * roc_auc_score(defective, [each.defect_score for each in answers]):.1f}")
-    print(
-        f"flagged: {flagged[defective].mean():.0%} of defects, {flagged[~defective].mean():.0%} of good"
-    )
+    caught, rejected = flagged[defective].mean(), flagged[~defective].mean()
+    print(f"flagged: {caught:.0%} of defects, {rejected:.0%} of good")
     found, false = [], 0
     for answer, marks in zip(answers, find_marks(dataset), strict=True):
         regions = [each for each in answer.regions or () if each.score >= 0.5]

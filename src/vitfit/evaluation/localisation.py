@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from itertools import cycle
+from pathlib import Path
 
 import numpy as np
 
@@ -12,11 +13,11 @@ from vitfit.data.marks import Mark, draw_marks, find_marks
 from vitfit.evaluation.intervals import Estimate, Sample
 from vitfit.geometry import Size
 from vitfit.images.decode import Box
-from vitfit.images.painting import painted_out
+from vitfit.images.headers import read_size
 from vitfit.images.preprocess import decode
 from vitfit.images.stream import read_ahead
 from vitfit.images.views import views_of
-from vitfit.pipeline import Pipeline, Prepared
+from vitfit.pipeline import Pipeline, Prepared, Result
 from vitfit.progress import track
 from vitfit.task import UNFAMILIAR, Answer
 
@@ -42,6 +43,19 @@ def lies_on_a_mark(answer: Answer, marks: Sequence[Mark]) -> bool:
     return any(gap(answer.regions[0].box, mark.box) <= NEAR_PIXELS for mark in marks)
 
 
+def read_painted(
+    pipeline: Pipeline, path: Path, marks: Sequence[Mark], size: Size | None = None
+) -> Result | None:
+    """The image with the marks painted out, if they can be. `size` is that of their own image."""
+    from vitfit.images.painting import painted_out  # SciPy's FFT is slow to import.
+
+    decoded = decode(path, pipeline.contract)
+    where = draw_marks(marks, size or read_size(path), Size(*decoded.layers[0].size[::-1])) > 0
+    if (painted := painted_out(decoded, where)) is None:
+        return None
+    return pipeline.run([Prepared(views_of(painted, pipeline.contract))])[0]
+
+
 def localise(pipeline: Pipeline, dataset: Dataset, sizes: Sequence[Size]) -> Localisation | None:
     """None unless the data has marks and the model has a normal class."""
     marks, normal = find_marks(dataset), pipeline.contract.normal
@@ -60,11 +74,9 @@ def localise(pipeline: Pipeline, dataset: Dataset, sizes: Sequence[Size]) -> Loc
 
     def flagged_once_painted(job: tuple[int, int]) -> bool | None:
         image, owner = job
-        decoded = decode(dataset.paths[image], pipeline.contract)
-        where = draw_marks(marks[owner], sizes[owner], Size(*decoded.layers[0].size[::-1])) > 0
-        if (painted := painted_out(decoded, where)) is None:
+        result = read_painted(pipeline, dataset.paths[image], marks[owner], sizes[owner])
+        if result is None:
             return None
-        (result,) = pipeline.run([Prepared(views_of(painted, pipeline.contract))])
         # Any other class would be one of the model's ordinary false alarms.
         return not _defects(result.answered(), normal).isdisjoint(_defects(answers[owner], normal))
 

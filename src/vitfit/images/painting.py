@@ -1,15 +1,17 @@
 """Painting defects out of a picture with other parts of the same picture."""
 
-from collections.abc import Iterator
 from dataclasses import replace
-from itertools import product
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
-from scipy import ndimage
+from scipy import ndimage, signal
 
 from vitfit.images.decode import Decoded
+
+Mask = NDArray[np.bool_]
+Place = tuple[slice, ...]
 
 _LARGEST_SHARE = 0.2
 _RIM = 4
@@ -17,7 +19,7 @@ _RIM = 4
 _REACH = 4
 
 
-def painted_out(decoded: Decoded, marked: NDArray[np.bool_]) -> Decoded | None:
+def painted_out(decoded: Decoded, marked: Mask) -> Decoded | None:
     """`marked` has the size of the layers. None if too little of the picture is left to copy from.
 
     Each marked part is replaced by the nearby part whose surroundings are most like its own.
@@ -31,15 +33,10 @@ def painted_out(decoded: Decoded, marked: NDArray[np.bool_]) -> Decoded | None:
         distance = ndimage.distance_transform_edt(~(marked[place] & (parts[place] == number)))
         weights = np.clip(2 - distance / _RIM, 0, 1)[..., None]
         rim = (distance >= 2 * _RIM) & (distance <= 3 * _RIM)
-        own = picture[place].astype(np.float32)
-        sources = [
-            picture[other].astype(np.float32)
-            for other in _shifted(place, marked.shape)
-            if not marked[other][distance <= 3 * _RIM].any()
-        ]
-        if not sources or not rim.any():
+        other = _best_match(picture, marked, place, rim, distance <= 3 * _RIM)
+        if other is None:
             return None
-        source = min(sources, key=lambda each: float((each - own)[rim].var(axis=0).sum()))
+        own, source = (picture[each].astype(np.float32) for each in (place, other))
         source += (own - source)[rim].mean(axis=0)
         picture[place] = (own + weights * (source - own)).round().clip(0, 255)
     edges = np.cumsum([layer.shape[2] for layer in layers])[:-1]
@@ -50,18 +47,26 @@ def painted_out(decoded: Decoded, marked: NDArray[np.bool_]) -> Decoded | None:
     )
 
 
-def _shifted(place: tuple[slice, ...], shape: tuple[int, ...]) -> Iterator[tuple[slice, slice]]:
-    """The same box at other places in the picture: small steps first matter to thin marks."""
-    steps = [
-        [round(side * step / 3) for step in range(-3 * _REACH, 3 * _REACH + 1, 2)] + [0]
-        for side in (span.stop - span.start for span in place)
-    ]
-    for down, across in product(*steps):
-        rows = slice(place[0].start + down, place[0].stop + down)
-        columns = slice(place[1].start + across, place[1].stop + across)
-        if (
-            min(rows.start, columns.start) >= 0
-            and rows.stop <= shape[0]
-            and columns.stop <= shape[1]
-        ):
-            yield rows, columns
+def _best_match(
+    picture: NDArray[np.uint8], marked: Mask, place: Place, rim: Mask, needed: Mask
+) -> Place | None:
+    """The nearby box whose rim differs least from that of `place`, but for its brightness.
+
+    None if every such box has a mark among its `needed` pixels.
+    """
+    reach = max(_REACH * min(rim.shape), *rim.shape)
+    around = tuple(slice(max(span.start - reach, 0), span.stop + reach) for span in place)
+    grey, own = picture[around].mean(axis=2), rim * picture[place].mean(axis=2)
+
+    def sums(values: NDArray[Any], weights: NDArray[Any]) -> NDArray[np.float64]:
+        return np.asarray(signal.correlate(values, weights.astype(float), "valid", "fft"))
+
+    free = sums(marked[around].astype(float), needed) < 0.5
+    if not (free.any() and rim.any()):
+        return None
+    costs = (
+        sums(grey**2, rim) - 2 * sums(grey, own) - (sums(grey, rim) - own.sum()) ** 2 / rim.sum()
+    )
+    corner = np.unravel_index(np.where(free, costs, np.inf).argmin(), costs.shape)
+    starts = [span.start + int(offset) for span, offset in zip(around, corner, strict=True)]
+    return tuple(slice(start, start + side) for start, side in zip(starts, rim.shape, strict=True))

@@ -161,7 +161,7 @@ def localisation_rule(found: Localisation) -> Rule:
     outcome: RuleOutcome = UNJUDGED
     if flagged.high < _MOSTLY:
         outcome = "pass"
-    elif control and control.value > _FLAGGED_BY_PAINT:
+    elif control and control.value > _FLAGGED_BY_PAINT and flagged.low <= control.high:
         detail += f" But paint alone gets {control.value:.0f}% of good images flagged."
     elif flagged.low > _MOSTLY:
         outcome = "fail"

@@ -75,11 +75,13 @@ def finish(
     held_out: Sequence[HeldOut],
     familiar: Sequence[Familiar] = (),
     inherited: Contract | None = None,
+    painted: tuple[Floats, Targets] | None = None,
 ) -> Trained:
     """A copy of the outcome's model that is ready to save.
 
     `held_out` has the model's own validation images first, and then those of any further folds.
-    `inherited` is the contract that holds the recipe's `kept_thresholds`.
+    `inherited` is the contract that holds the recipe's `kept_thresholds`. `painted` has the logits
+    and targets of images that are calibrated on but not scored.
     """
     model = outcome.model.copy()
     task, labels = task_of(model.contract), model.contract.labels
@@ -87,7 +89,8 @@ def finish(
     logits, targets, groups = map(np.concatenate, zip(*held_out, strict=True))
     normal = splits.train.normal if splits.train.normal in labels else None
     contract = model.contract.changed(thresholds={}, normal=normal)
-    calibration = task.calibration.calibrate(logits, targets, learned, contract)
+    fitted_on = map(np.concatenate, zip((logits, targets), *filter(None, [painted]), strict=True))
+    calibration = task.calibration.calibrate(next(fitted_on), next(fitted_on), learned, contract)
     fold_calibration(model, calibration.temperature, torch.from_numpy(calibration.shifts))
     logits = calibration.applied(logits)
 

@@ -139,15 +139,19 @@ class PatchObjective(Objective):
         return loss / len(pixels)
 
     def _mine(self, count: int, seed: Sequence[int]) -> None:
-        """Read that many good frames, and keep the third of their alarms that are strongest."""
-        good = [index for index, own in enumerate(self.classes) if not own]
-        chosen = np.random.default_rng(seed).permutation(good)[:count].tolist()
+        """Read that many frames, and keep the third of their false alarms that are strongest.
+
+        Marked frames count too, since what comes with a defect, such as grime, shows only there.
+        """
+        chosen = np.random.default_rng(seed).permutation(len(self.classes))[:count].tolist()
         paths = [self.frames.paths[index] for index in chosen]
         results = read_frames(self.model, paths, self.device, "Mining false alarms")
         alarms = sorted(
             (-evidence, index, *place)
             for index, result in zip(chosen, results, strict=True)
-            for evidence, *place in false_alarms(result, self.model.contract)
+            for evidence, *place in false_alarms(
+                result, self.frames.marks[index], self.model.contract
+            )
         )
         kept = np.array(alarms)[: int(np.clip(len(alarms) // 3, 8, _MINED // 2)), 1:]
         self.mined.copy_(torch.cat([torch.from_numpy(kept).to(self.mined), self.mined])[:_MINED])
@@ -159,7 +163,7 @@ class PatchObjective(Objective):
             image, at, down, across = mined[random.integers(len(mined))].tolist()
             index, level, around = int(image), int(at), (down, across)
         pyramid, classes = self.frames.pyramid(index), self.classes[index]
-        if classes and random.random() < _ON_A_MARK:
+        if classes and not around and random.random() < _ON_A_MARK:
             chances = self.rarity[classes] / self.rarity[classes].sum()
             around = self.frames.point_on(index, random.choice(len(classes), p=chances), random)
         if level is None:

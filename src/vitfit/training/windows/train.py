@@ -29,7 +29,7 @@ from vitfit.training.run_state import RunState
 from vitfit.training.stage import Stage
 from vitfit.training.windows.crops import Frames
 from vitfit.training.windows.objective import PatchObjective
-from vitfit.training.windows.reading import read_frames
+from vitfit.training.windows.reading import painted_logits, read_frames
 
 _GOOD_SHARE = 0.45
 _BALANCE = 0.75
@@ -37,7 +37,7 @@ _BALANCE = 0.75
 _WINDOWS_A_MARK, _FEWEST_WINDOWS, _MOST_WINDOWS = 100, 6000, 100_000
 _VALIDATION_SHARE = 0.2
 _FIRST_EVIDENCE = -3.0
-_VETTED_WINDOWS, _FAMILIAR = 160, 100
+_VETTED_WINDOWS, _FAMILIAR, _MOST_PAINTED = 160, 100, 96
 
 
 @dataclass(frozen=True)
@@ -89,7 +89,8 @@ def train_windows(
     marks = sum(map(len, find_marks(train)))
     windows = np.clip(_WINDOWS_A_MARK * marks, _FEWEST_WINDOWS, _MOST_WINDOWS)
     step = STEP_COST * batch_size * plan.seconds_each
-    closing = 1.3 * (len(validation) * plan.seconds_a_frame + _FAMILIAR * plan.seconds_each) + 1
+    frames = len(validation) + min(sum(map(bool, find_marks(validation))), _MOST_PAINTED)
+    closing = 1.3 * (frames * plan.seconds_a_frame + _FAMILIAR * plan.seconds_each) + 1
     seconds = run_state.remember("seconds", lambda: min(max(deadline.left - closing, step), 1e9))
     schedule = Plan(
         examples=len(train),
@@ -111,7 +112,13 @@ def train_windows(
     logits, validated = _read(model, validation, run_state)
     few = balanced_subset(train, _FAMILIAR)
     _, familiar = _read(replace(model, contract=contract.changed(windows=None)), few, run_state)
-    shifts = _centring(logits, targets, learned, contract)
+    # With its marks painted out a defective frame is good. The threshold must pass those too, or
+    # it would settle where whatever comes with a defect is enough.
+    to_paint = balanced_subset(_usable(validation), _MOST_PAINTED)
+    painted = np.reshape(painted_logits(model, to_paint, distributed.device), (-1, logits.shape[1]))
+    good = learned[[train.labels.index(contract.normal or "")] * len(painted)]
+    both = np.concatenate([logits, painted]), np.concatenate([targets, good])
+    shifts = _centring(*both, learned, contract)
     fold_calibration(model, 1.0, torch.from_numpy(shifts))
     score = task.calibration.calibrate(logits + shifts, targets, learned, contract).accuracy
     name = "windows" + (f" ({run.stopped})" if run.stopped else "")
@@ -123,6 +130,7 @@ def train_windows(
         recipe,
         [HeldOut(logits + shifts, targets, validation.groups)],
         [validated, familiar],
+        painted=(painted + shifts, good),
     )
 
 
