@@ -1,5 +1,6 @@
 import asyncio
 import http.client
+import json
 import signal
 import socket
 import threading
@@ -80,10 +81,11 @@ def test_uploads_get_the_predictors_answers_and_the_version(tmp_path, registry, 
     answer = client.post("/predict", files=form).json()
     (live,) = release.list(registry=registry)
     assert (answer["version"], answer["digest"]) == (1, live.digest)
-    assert answer["predictions"] == [
-        {"name": f"é {r.path.name}", "label": r.label, "index": r.index, "confidence": r.confidence}
-        for r in Predictor(live.path).predict(photos)
-    ]
+    expected = json.loads(json.dumps([r.as_json() for r in Predictor(live.path).predict(photos)]))
+    for each, photo in zip(expected, photos, strict=True):
+        each["name"] = f"é {photo.name}"
+        del each["path"]
+    assert answer["predictions"] == expected and "regions" in expected[0]
 
 
 @pytest.mark.parametrize("kind", [None, "image/bmp", "application/x-www-form-urlencoded"])

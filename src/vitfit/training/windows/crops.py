@@ -26,7 +26,7 @@ _POINTS_A_MARK = 64
 _Stored = tuple[int, np.dtype[Any], tuple[int, ...]]
 
 
-class Crop(NamedTuple):
+class MarkedPixels(NamedTuple):
     """A window, or a whole frame at one level."""
 
     pixels: Pixels
@@ -45,14 +45,14 @@ class Frames:
         self._stored: dict[int, list[tuple[_Stored, _Stored | None]]] = {}
         self._points: dict[int, list[NDArray[Any]]] = {}
 
-    def pyramid(self, index: int) -> list[Crop]:
+    def pyramid(self, index: int) -> list[MarkedPixels]:
         """The finest level first."""
         if index in self._stored:
             return [self._mapped(*level) for level in self._stored[index]]
         decoded, marks = decode(self.paths[index], self.contract), self.marks[index]
         grey = [layer.mode for layer in decoded.layers] == ["L"] and not decoded.profile
         made = [
-            Crop(
+            MarkedPixels(
                 resized_pixels(decoded, size, self.contract)[..., : 1 if grey else None],
                 draw_marks(marks, decoded.size, size),
             )
@@ -73,8 +73,12 @@ class Frames:
         return tuple(random.choice(points)) if len(points) else None
 
     def crop(
-        self, level: Crop, around: Point | None, zoom: Sequence[float], random: np.random.Generator
-    ) -> Crop:
+        self,
+        level: MarkedPixels,
+        around: Point | None,
+        zoom: Sequence[float],
+        random: np.random.Generator,
+    ) -> MarkedPixels:
         """A window that holds `around`, if given. `zoom` is frame pixels to a window's, by axis."""
         size = self.contract.size
         spans = Size(*(max(round(side * each), 1) for side, each in zip(size, zoom, strict=True)))
@@ -97,7 +101,7 @@ class Frames:
             ((np.arange(side) + 0.5) * span / side).astype(int)
             for side, span in zip(size, spans, strict=True)
         )
-        return Crop(picture[0].permute(1, 2, 0).numpy(), owners[rows][:, columns])
+        return MarkedPixels(picture[0].permute(1, 2, 0).numpy(), owners[rows][:, columns])
 
     def _store(self, array: NDArray[Any]) -> _Stored:
         offset = self._file.seek(0, 2)
@@ -105,14 +109,14 @@ class Frames:
         self._file.flush()
         return offset, array.dtype, array.shape
 
-    def _mapped(self, pixels: _Stored, owners: _Stored | None) -> Crop:
+    def _mapped(self, pixels: _Stored, owners: _Stored | None) -> MarkedPixels:
         """Mapped for one crop and then dropped, so that the pages do not count as memory."""
 
         def mapped(offset: int, kind: np.dtype[Any], shape: tuple[int, ...]) -> NDArray[Any]:
             with self._lock:  # Mapping moves the file's position.
                 return np.memmap(self._file, kind, "r", offset, shape)
 
-        return Crop(
+        return MarkedPixels(
             mapped(*pixels), mapped(*owners) if owners else np.broadcast_to(0, pixels[2][:2])
         )
 

@@ -20,7 +20,7 @@ from vitfit.training.invariance import vet
 from vitfit.training.loop import Objective, Plan, Run
 from vitfit.training.rates import layered_groups
 from vitfit.training.sampling import Batch
-from vitfit.training.windows.crops import Crop, Frames, Point
+from vitfit.training.windows.crops import Frames, MarkedPixels, Point
 from vitfit.training.windows.reading import false_alarms, read_frames
 
 _RATE_SCALE = 2.0
@@ -173,7 +173,9 @@ class PatchObjective(Objective):
         crop = self.frames.crop(pyramid[level], around, zooms, random)
         return self._labelled(crop, classes, random)
 
-    def _labelled(self, crop: Crop, classes: list[int], random: np.random.Generator) -> _Example:
+    def _labelled(
+        self, crop: MarkedPixels, classes: list[int], random: np.random.Generator
+    ) -> _Example:
         harmless, (pixels, owners) = self.harmless.cpu().numpy(), crop
         shown = np.flatnonzero(np.bincount(owners.ravel())[1:]).tolist()
         flips = int(random.integers(_FLIPS + 1)) * (random.random() < _FLIPPED)
