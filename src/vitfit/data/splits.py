@@ -1,9 +1,11 @@
 """Training, validation and test data, checked before any long work."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import combinations
 from pathlib import Path
+from textwrap import shorten
 
 from vitfit.contract import SampleRange
 from vitfit.data.classes import normal_candidates
@@ -96,6 +98,7 @@ def prepare_splits(
         data, dict(zip(tables, read, strict=True)), judged=hold_out_test
     )
     datasets = _with_normal_class(data, datasets)
+    log.info("%s", _described(datasets["train"]))
     surveys = survey_each([dataset.paths for dataset in datasets.values()])
     _note_bands(surveys)
     check_one_label_each(
@@ -194,6 +197,14 @@ def _with_normal_class(data: str | Path, datasets: dict[Part, Dataset]) -> dict[
         )
     normal = candidates[0] if candidates else None
     return {part: replace(dataset, normal=normal) for part, dataset in datasets.items()}
+
+
+def _described(dataset: Dataset) -> str:
+    counts = Counter(name for names in dataset.label_sets for name in names).most_common()
+    classes = ", ".join(f"{name}{' (normal)' * (name == dataset.normal)} {n}" for name, n in counts)
+    marks = f", {count} marks" if (count := sum(map(len, dataset.marks))) else ""
+    labels = "Several labels" if dataset.several_labels else "One label"
+    return f"{labels} an image, {len(dataset)} images{marks}: {shorten(classes, 200)}"
 
 
 def _note_bands(surveys: list[Survey]) -> None:

@@ -59,9 +59,8 @@ def galleries(
     marked = np.array([defect is not None for defect in defects])
     telling = new.correct & marked if (new.correct & marked).any() else new.correct
     chosen = [*_varied(telling, new, _HEAT_MAPS - bool(wrong.any())), *_surest(wrong, new)[:1]]
-    caption = (
-        "Red marks the strongest evidence for the model's answer. What it never saw is dimmed."
-    )
+    shown = "of a defect" if pipeline.contract.normal else "for the model's answer"
+    caption = f"Red marks the strongest evidence {shown}. What it never saw is dimmed."
     # Without a patch head each map takes dozens of runs, so a slow model gets fewer maps.
     deadline = time.monotonic() + _HEAT_SECONDS
     maps = tuple(heat(index) for index in chosen if time.monotonic() < deadline)
