@@ -2,12 +2,16 @@
 
 import json
 import shutil
+from pathlib import Path
 
 import pytest
 
 import vitfit
 from tests.marks import draw_marks
 from vitfit.compression import search
+from vitfit.data import splits
+from vitfit.data.leaks.duplicates import find_leaks
+from vitfit.data.survey import survey
 
 QUICK = ("--steps", 2, "--size", "64x96")
 
@@ -133,3 +137,18 @@ def test_a_size_is_never_trained_against_itself(cli, pretrained, marks, tmp_path
     assert (
         json.loads((tmp_path / "out" / "report.json").read_text())["evidence"]["baseline"] is None
     )
+
+
+def test_a_test_part_of_our_own_never_fails_the_leak_rule(marks, monkeypatch):
+    """Even if the search within the whole set misses a copy."""
+    monkeypatch.setattr(splits, "find_copies", lambda prints: ())
+    rows = ["path,label"]
+    for number, path in enumerate(sorted(marks.parent.glob("images/0-*"))):
+        names = [f"{number}.png", f"{number}-again.png"][: 1 + number % 2]
+        for name in names:
+            shutil.copy(path, name)
+        rows += [f"{name},{path.stem.rpartition('-')[2]}" for name in names]
+    Path("twice.csv").write_text("\n".join(rows))
+    made = splits.prepare_splits("twice.csv", no_group=True, hold_out_test=True)
+    assert len(made.train) + len(made.validation) + len(made.test) < len(rows) - 1
+    assert not find_leaks(made.seen, survey(made.test.paths).fingerprints)

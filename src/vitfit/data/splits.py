@@ -118,8 +118,11 @@ def prepare_splits(
     given = _without_leaks(given)
 
     made = _divided(given, histories, seed, hold_out_test=hold_out_test)
+    train, validation = ((given | made)[part] for part in _PARTS[:2])
+    seen = train.prints + validation.prints
+    if "test" in made:
+        made["test"] = _unseen(made["test"], seen)
     parts = given | made
-    train, validation = parts["train"], parts["validation"]
     column = train.dataset.group_column
     record = SplitRecord(
         group=column,
@@ -133,7 +136,7 @@ def prepare_splits(
         validation=validation.dataset,
         test=parts["test"].dataset if "test" in parts else None,
         sizes=[*train.sizes, *validation.sizes],
-        seen=train.prints + validation.prints,
+        seen=seen,
         record=earlier.then(record),
         sample_range=shared_range(surveys[list(datasets).index("train")].ranges),
     )
@@ -246,6 +249,24 @@ def _without_leaks(given: dict[Part, _Images]) -> dict[Part, _Images]:
             raise InputError(f"{found}: keep each object, with its copies, in one part")
         log.warning("%s, so %d %s image(s) are left out", found, dropped, first)
     return parts
+
+
+def _unseen(test: _Images, seen: Fingerprints) -> _Images:
+    """The held-out images less any that the gate would call leaked.
+
+    A match is judged against its look-alikes, so a part of a set can show one that the whole hid.
+    """
+    images = len(test.dataset)
+    while leaks := find_leaks(seen, test.prints):
+        test = test.only(set(test.dataset.groups) - test.groups_of(leaks))
+        if not len(test.dataset):
+            raise InputError(
+                f"every image that could be held out has a copy in training ({_examples(leaks)}): "
+                "add images of other objects"
+            )
+    if dropped := images - len(test.dataset):
+        log.info("%d held-out image(s) have a near copy in training, and are left out", dropped)
+    return test
 
 
 def _examples(leaks: Sequence[Leak]) -> str:
