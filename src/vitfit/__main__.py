@@ -1,5 +1,5 @@
 """`python -m vitfit`, which is also how `torchrun -m vitfit` starts it."""
 
-from vitfit.cli.app import run
+from vitfit.cli.app import main
 
-run()
+main()

@@ -1,6 +1,8 @@
 """The `vitfit` program: finds the command, and turns errors into exit statuses."""
 
+import atexit
 import errno
+import gc
 import os
 import sys
 import traceback
@@ -144,6 +146,13 @@ def run(arguments: list[str] | None = None) -> None:
         raise
     except BaseException as error:  # A panic in a Rust library is no Exception.
         _report(error)
+
+
+def main() -> None:
+    """The program's entry point."""
+    # As it exits, Python would search all that it imported for garbage, which a short run notices.
+    atexit.register(gc.freeze)
+    run()
 
 
 def _report(error: BaseException) -> NoReturn:

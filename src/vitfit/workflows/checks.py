@@ -8,7 +8,6 @@ from pathlib import Path
 from vitfit.errors import InputError
 from vitfit.geometry import SizeLike, grid_of, parse_size
 from vitfit.models.source import check_source
-from vitfit.workflows.model_shape import read_shape
 
 
 def check_model(model: object, size: SizeLike | None = None, patch: SizeLike | None = None) -> None:
@@ -20,6 +19,8 @@ def check_model(model: object, size: SizeLike | None = None, patch: SizeLike | N
         return
     size = parse_size(size)
     if patch is None:
+        from vitfit.workflows.model_shape import read_shape
+
         with suppress(InputError):
             patch = read_shape(model, download=False).patch
     if patch is not None:

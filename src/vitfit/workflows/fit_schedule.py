@@ -61,7 +61,7 @@ def schedule_fit(
     models = 1 + growth + compares + retries
     closing = 8 + timing_seconds * (1 + compares + retries)
     closing += served * models * (test_images + (60 if budget_ms else 20))
-    closing += served * min(test_images, 100) * bool(experiment.splits.train.marks)  # Painting.
+    closing += served * min(2 * test_images, 260) * bool(experiment.splits.train.marks)  # Painting.
     least = experiment.least_seconds(trained) + 30 * served
     deadline.require(closing + least * sum(weights.values()) / weights["model"], "do all this")
     return Agenda(deadline.sooner(closing), weights), timing_seconds
