@@ -28,6 +28,11 @@ class Finished:
     err: str
 
     @property
+    def complaints(self):
+        """The lines on standard error, less the one that says what the data holds."""
+        return [line for line in self.err.splitlines() if not line.startswith("One label an image")]
+
+    @property
     def json(self):
         return json.loads(self.out)
 

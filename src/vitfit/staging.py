@@ -286,6 +286,10 @@ def _is_locked(work: Path) -> bool:
             return False
     except OSError:
         return work.exists()
+    finally:
+        if not os.path.exists(work / _NEW):  # noqa: PTH110
+            # Its owner has just cleared it, and trying the lock may have made it again.
+            shutil.rmtree(work, ignore_errors=True)
 
 
 def _rename(path: Path, target: Path, *, overwrite: bool) -> None:
@@ -310,7 +314,8 @@ def _clear(work: Path, target: Path) -> None:
     between_renames = (work / _OLD).exists() and (work / _NEW / target.name).exists()
     if between_renames and not target.exists():
         (work / _OLD).rename(target)
-    shutil.rmtree(work, ignore_errors=True)
+    for _ in range(2):  # Another writer that tries the lock meanwhile makes its file again.
+        shutil.rmtree(work, ignore_errors=True)
 
 
 def _rename_in_one_step(source: Path, target: Path, flags: int) -> bool:

@@ -222,7 +222,7 @@ def test_bad_input_gets_one_line_before_any_work(
     }
     named = [given.pop("model"), given.pop("data")]
     done = cli("fit", *named, *(word for pair in given.items() if pair[1] for word in pair))
-    assert done.status == 2 and words in done.err and done.err.count("\n") == 1
+    assert done.status == 2 and words in done.err and len(done.complaints) == 1
     assert not list(tmp_path.iterdir())
 
 

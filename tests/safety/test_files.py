@@ -74,7 +74,7 @@ def assert_refused(run, command, naming):
     before = contents()
     finished = run(command, "--overwrite")
     assert contents() == before
-    assert (finished.status, finished.err.count("\n")) == (2, 1)
+    assert (finished.status, len(finished.complaints)) == (2, 1)
     assert str(Path(naming)) in finished.err
 
 
@@ -343,7 +343,7 @@ def fail(error):
 def test_a_failed_export_is_one_line_and_status_3(run, monkeypatch, failure, said):
     monkeypatch.setattr(torch.onnx, "export", lambda *_, **__: failure())
     finished = run(FILES["out.onnx"])
-    assert (finished.status, finished.err.count("\n"), said in finished.err) == (3, 1, True)
+    assert (finished.status, len(finished.complaints), said in finished.err) == (3, 1, True)
     monkeypatch.setenv("VITFIT_TRACEBACK", "1")
     assert "Traceback" in run(FILES["out.onnx"]).err
 
