@@ -79,8 +79,7 @@ def pretrain(
     source, distributed = load_model(model), Distributed(device)
     wanted = wanted or source.contract.size
     framed = resize(source, wanted, crop=crop or crop_to_learn_with(source.contract, found.sizes))
-    framed = replace(framed, contract=framed.contract.changed(windows=None))
-    framed = framed.on_scale(shared_range(found.ranges))
+    framed = framed.without_windows().on_scale(shared_range(found.ranges))
     contents = found.fingerprints.records["digest"].tolist()
     identity = (model_digest(source), contents, method, framed.contract, recipe)
     with open_run_state(

@@ -66,7 +66,7 @@ def calibrated(
     familiarity = model.attachments.get(PYTORCH.familiarity_file)
     if familiarity and reference:
         few = sample_of(config.learn_from, _FAMILIAR)
-        _, more_embeddings, more_descriptions = _read(graph, _whole_view(model), few)
+        _, more_embeddings, more_descriptions = _read(graph, model.without_windows(), few)
         familiarity = Familiarity.fit(
             np.concatenate([embeddings, more_embeddings]),
             np.concatenate([descriptions, more_descriptions]),
@@ -74,10 +74,6 @@ def calibrated(
         ).to_bytes()
     added = {ONNX.familiarity_file: familiarity} if familiarity else {}
     return replace(model, contract=fitted, attachments=model.attachments | added), graph
-
-
-def _whole_view(model: Model) -> Model:
-    return replace(model, contract=model.contract.changed(windows=None))
 
 
 def _groups(images: Images) -> Sequence[str]:

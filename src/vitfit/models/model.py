@@ -189,6 +189,10 @@ class Model:
         )
         return replace(model, history=(*self.history, step))
 
+    def without_windows(self) -> "Model":
+        """The same weights, not copied, reading only the view of the whole frame."""
+        return replace(self, contract=self.contract.changed(windows=None))
+
     def on_scale(self, sample_range: SampleRange | None) -> "Model":
         """The same weights, not copied, reading deep images on that scale.
 

@@ -89,8 +89,13 @@ def finish(
     logits, targets, groups = map(np.concatenate, zip(*held_out, strict=True))
     normal = splits.train.normal if splits.train.normal in labels else None
     contract = model.contract.changed(thresholds={}, normal=normal)
-    fitted_on = map(np.concatenate, zip((logits, targets), *filter(None, [painted]), strict=True))
-    calibration = task.calibration.calibrate(next(fitted_on), next(fitted_on), learned, contract)
+    more_logits, more_targets = painted or (logits[:0], targets[:0])
+    calibration = task.calibration.calibrate(
+        np.concatenate([logits, more_logits]),
+        np.concatenate([targets, more_targets]),
+        learned,
+        contract,
+    )
     fold_calibration(model, calibration.temperature, torch.from_numpy(calibration.shifts))
     logits = calibration.applied(logits)
 

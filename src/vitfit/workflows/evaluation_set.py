@@ -22,7 +22,6 @@ from vitfit.errors import InputError
 from vitfit.evaluation.accuracy import Evaluation, evaluate
 from vitfit.evaluation.compare import Comparison, compare
 from vitfit.evaluation.latency import Timing
-from vitfit.evaluation.localisation import Localisation
 from vitfit.evaluation.scores import Scores, score
 from vitfit.evaluation.slices import Columns
 from vitfit.geometry import Size
@@ -41,7 +40,6 @@ class ScoredModel:
     evaluation: Evaluation
     leaks: tuple[Leak, ...]
     timing: Timing | None = None
-    localisation: Localisation | None = None
 
     def measured(self) -> Measured:
         return Measured(

@@ -95,7 +95,7 @@ class Experiment:
     def framed(self, source: Model, size: Size, crop: Crop | None) -> Model:
         """`source` as a model of whole frames."""
         if source.contract.windows:
-            source = replace(source, contract=source.contract.changed(windows=None))
+            source = source.without_windows()
         elif crop is None and self.retrains(source):
             crop = source.contract.crop
         crop = crop or crop_to_learn_with(source.contract, self.splits.sizes)

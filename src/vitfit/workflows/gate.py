@@ -99,7 +99,10 @@ def run_gate(
     data_checksum = test_set.checksum()
 
     def verdict_on(model: LoadedModel, paired: Sequence[Rule] = (), **fields: Any) -> Verdict:
-        found = [*paired, *_own_rules(model, scored.get(model), dataset, policy, no_group=no_group)]
+        found = [
+            *paired,
+            *_own_rules(model, scored.get(model), test_set, policy, no_group=no_group),
+        ]
         found += [rules.missing_slices_rule(absent)] if absent else []
         verdict = Verdict(
             outcome=rules.overall_outcome(found),
@@ -181,7 +184,7 @@ def _can_score(new: LoadedModel, old: LoadedModel | None) -> bool:
 def _own_rules(
     loaded: LoadedModel,
     scored: ScoredModel | None,
-    dataset: Dataset,
+    test_set: EvaluationSet,
     policy: Policy,
     *,
     no_group: bool,
@@ -192,13 +195,13 @@ def _own_rules(
         yield rules.chance_rule(scored.evaluation, loaded.pipeline.task)
         yield rules.coverage_rule(scored.evaluation)
         yield from rules.recall_rules(scored.evaluation, policy)
-        if scored.localisation:
-            yield rules.localisation_rule(scored.localisation)
+        if found := localise(loaded.pipeline, test_set.dataset, test_set.sizes):
+            yield rules.localisation_rule(found)
         yield from rules.budget_rules(scored.timing, policy)
         yield rules.leak_rule(
             scored.leaks,
             seen=loaded.history.seen,
-            unchecked_group=unchecked_group(dataset, loaded.history),
+            unchecked_group=unchecked_group(test_set.dataset, loaded.history),
             no_group=no_group,
         )
     yield rules.head_rule(_is_trained(loaded))
@@ -221,9 +224,5 @@ def _score_and_time(
         # A fresh process takes seconds to import torch, which only a budget is worth.
         wanted = model.runs_graph or (model is models[0] and policy.max_memory_bytes is not None)
         memory = model.peak_memory(paths, test_set.sizes) if wanted else None
-        scored[model] = replace(
-            scored[model],
-            timing=timing.changed(peak_memory_bytes=memory),
-            localisation=localise(model.pipeline, test_set.dataset, test_set.sizes),
-        )
+        scored[model] = replace(scored[model], timing=timing.changed(peak_memory_bytes=memory))
     return scored

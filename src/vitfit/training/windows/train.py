@@ -111,7 +111,7 @@ def train_windows(
     targets, learned = (task.scoring.targets(p, contract.labels) for p in (validation, train))
     logits, validated = _read(model, validation, run_state)
     few = balanced_subset(train, _FAMILIAR)
-    _, familiar = _read(replace(model, contract=contract.changed(windows=None)), few, run_state)
+    _, familiar = _read(model.without_windows(), few, run_state)
     # With its marks painted out a defective frame is good. The threshold must pass those too, or
     # it would settle where whatever comes with a defect is enough.
     to_paint = balanced_subset(_usable(validation), _MOST_PAINTED)
