@@ -29,9 +29,10 @@ from vitfit.workflows.opening import open_pipeline
 
 def accuracy(pipeline, dataset):
     contract = pipeline.contract
-    logits, answers = zip(
-        *((each.logits, each.answer) for each in pipeline.read_all(dataset.paths)), strict=True
-    )
+    results = pipeline.read_all(dataset.paths)
+    rows = ((each.logits, each.answer, len(each.views.boxes)) for each in results)
+    logits, answers, views = zip(*rows, strict=True)
+    print(f"{contract.reading}; the encoder read {np.mean(views):.1f} views an image")
     targets = pipeline.task.scoring.targets(dataset, contract.labels)
     score = score_logits(np.stack(logits), targets, contract).balanced_accuracy(
         number_groups(dataset.groups)
@@ -44,7 +45,7 @@ def accuracy(pipeline, dataset):
     print(f"flagged: {caught:.0%} of defects, {rejected:.0%} of good")
     found, false = [], 0
     for answer, marks in zip(answers, find_marks(dataset), strict=True):
-        regions = [each for each in answer.regions or () if each.score >= 0.5]
+        regions = answer.regions or ()
         hits = [[r.label == m.label and gap(r.box, m.box) < 0 for m in marks] for r in regions]
         found += [any(row[at] for row in hits) for at in range(len(marks))]
         false += sum(not any(row) for row in hits)

@@ -24,6 +24,7 @@ MANIFEST = "vitfit.json"
 WEIGHTS = "model.safetensors"
 CONFIG = "config.json"
 GRAPH = "model.onnx"
+FIRST_LOOK = "first_look.onnx"
 VERDICTS = "verdicts"
 REPORTS = ("report.html", "report.json")
 REPORT_CHECKSUMS = "report.sha256"
@@ -34,7 +35,7 @@ _SIGNED = re.compile(rb'(.*),\n "checksum": "([0-9a-f]{64})"\n}\n', re.DOTALL)
 # What a bundle holds, for when its manifest is too damaged to say.
 _USUAL_FILES = re.compile(
     r"model\.(safetensors|onnx)|(config|policy|split|fixed_image(_onnx|_before)?)\.json"
-    r"|(trained_on|familiarity(_onnx)?)\.npz"
+    r"|(trained_on|familiarity(_onnx)?)\.npz|first_look\.onnx"
 )
 _VERDICT = re.compile(r"\d{8}T\d{6}\.\d{6}Z\.(json|md)")
 _VERDICT_SUMMARY = re.compile(rb"### vitfit gate.*\n(([|#-].*|\r)?\n)*")

@@ -59,6 +59,17 @@ class Prefix(Record):
         return self.class_tokens + self.distillation_tokens + self.register_tokens
 
 
+class FirstLook(Record):
+    """Which windows the encoder reads, by the scores of the bundle's small network."""
+
+    threshold: float
+    """In log-odds. Windows that score less are skipped, but for the best few."""
+    drop: float = Field(gt=0)
+    """The points of accuracy that the threshold was allowed to cost."""
+    most: int | None = Field(default=None, ge=2)
+    """Set for a latency budget: no more windows are read, however many look defective."""
+
+
 class Windows(Record):
     """How a frame is read as windows of the model's size."""
 
@@ -66,6 +77,7 @@ class Windows(Record):
     """The model's pixels to one of the image's."""
     overlap: int = Field(default=16, ge=0)
     """The least that neighbouring windows share, in the model's pixels."""
+    first_look: FirstLook | None = None
 
 
 class Contract(Record):
@@ -99,6 +111,14 @@ class Contract(Record):
     """A class here is the answer whenever its probability reaches its threshold."""
     priors: tuple[float, ...] = ()
     """Each class's share of the training data, if they differ. Logits treat classes as equal."""
+
+    @property
+    def first_look(self) -> FirstLook | None:
+        return self.windows.first_look if self.windows else None
+
+    def looking(self, first_look: FirstLook | None) -> Self:
+        assert self.windows, "only windows can be skipped"
+        return self.changed(windows=self.windows.changed(first_look=first_look))
 
     @property
     def reading(self) -> str:

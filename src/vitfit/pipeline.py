@@ -12,6 +12,8 @@ from vitfit.contract import Contract
 from vitfit.cores import usable_cores
 from vitfit.errors import InputError
 from vitfit.familiarity import Familiarity, describe
+from vitfit.first_look import Screen, looked_over
+from vitfit.images.decode import Decoded
 from vitfit.images.headers import Source
 from vitfit.images.preprocess import Pixels, decode, normalise
 from vitfit.images.stream import read_ahead
@@ -66,6 +68,11 @@ class Pipeline:
 
     session: Session
     familiarity: Familiarity | None = None
+    screen: Screen | None = None
+    """The network of the contract's first look."""
+
+    def __post_init__(self) -> None:
+        assert self.screen or not self.contract.first_look, "a first look needs its network"
 
     @property
     def contract(self) -> Contract:
@@ -76,7 +83,8 @@ class Pipeline:
         return task_of(self.contract)
 
     def single_threaded(self) -> "Pipeline":
-        return replace(self, session=self.session.single_threaded())
+        screen = self.screen and self.screen.single_threaded()
+        return replace(self, session=self.session.single_threaded(), screen=screen)
 
     def read(self, source: Source) -> Result:
         return self.run([self.prepare(source)])[0]
@@ -113,9 +121,14 @@ class Pipeline:
     def prepare(self, source: Source) -> Prepared:
         started = perf_counter()
         decoded = decode(source, self.contract)
-        decoded_at = perf_counter()
+        return self.prepare_decoded(decoded, perf_counter() - started)
+
+    def prepare_decoded(self, decoded: Decoded, decoding: float = 0.0) -> Prepared:
+        started = perf_counter()
         views = views_of(decoded, self.contract)
-        return Prepared(views, Seconds(decoded_at - started, perf_counter() - decoded_at))
+        cut_at = perf_counter()
+        views = looked_over(views, self.screen, self.contract.first_look)
+        return Prepared(views, Seconds(decoding, cut_at - started, perf_counter() - cut_at))
 
     def run(self, images: Sequence[Prepared]) -> list[Result]:
         """Run every view of these images, and give each image its own rows and its answer."""
@@ -134,7 +147,7 @@ class Pipeline:
             deciding, parts = perf_counter(), {name: o[first:end] for name, o in outputs.items()}
             logits = merged_logits(parts["logits"], self.contract) if "logits" in parts else None
             answer = None if logits is None else self._answer(own, parts, logits)
-            model = running / len(images) + perf_counter() - deciding
+            model = seconds.model + running / len(images) + perf_counter() - deciding
             seconds = Seconds(seconds.decode, seconds.resize + resizing, model)
             results.append(Result(own, parts, logits, answer, seconds))
         return results

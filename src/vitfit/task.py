@@ -95,6 +95,8 @@ class Calibration:
     accuracy: float
     loss: float
     """Balanced accuracy and balanced log loss after the change."""
+    weights: Floats | None = None
+    """How common the new logits take each class to be, if not all equally."""
 
     @property
     def merit(self) -> float:

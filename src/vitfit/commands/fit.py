@@ -1,7 +1,7 @@
 """`fit`: the whole job, from a pretrained model and labelled images to a verdict."""
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Annotated, Unpack
@@ -85,6 +85,7 @@ def fit(
     if os.environ.get("WORLD_SIZE", "1") != "1":
         raise InputError("fit times a model, so it runs alone: use torchrun with vitfit train")
     check_drop(max_drop)
+    recipe = recipe if max_drop is None else replace(recipe, max_drop=max_drop)
     model, output = encoder_for(model), Path(output)
     bundle.check_destination(
         output, overwrite=overwrite, inputs=(model, data, test, against, compare)

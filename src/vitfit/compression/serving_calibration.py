@@ -10,6 +10,7 @@ import numpy as np
 import onnx
 from onnx import helper
 
+from vitfit.bundle import FIRST_LOOK
 from vitfit.compression.config import Images, SearchConfig, paths_of
 from vitfit.compression.estimator import sample_of
 from vitfit.data.dataset import UNKNOWN, Dataset
@@ -19,14 +20,18 @@ from vitfit.pipeline import Pipeline
 from vitfit.progress import track
 from vitfit.runtime import ONNX, PYTORCH, Floats
 from vitfit.runtimes.onnx.int8 import constant
+from vitfit.runtimes.onnx.screen import OnnxScreen
 from vitfit.task import Calibration, task_of
+from vitfit.tasks.thresholds import no_higher
+from vitfit.training.record import learned_validation
 
 _FAMILIAR = 100
 """How many training images join the held-out ones in the familiarity check."""
 
 
 def open_graph(graph: bytes, model: Model) -> Pipeline:
-    return Pipeline(ONNX.open(lambda _: graph, model.manifest))
+    screen = OnnxScreen(model.attachments[FIRST_LOOK]) if model.contract.first_look else None
+    return Pipeline(ONNX.open(lambda _: graph, model.manifest), screen=screen)
 
 
 def passes_needed(model: Model, config: SearchConfig) -> int:
@@ -58,10 +63,8 @@ def calibrated(
         calibration = task.calibration.match(logits, expected, truth, contract)
         graph, logits = _with_calibration(graph, calibration), calibration.applied(logits)
     fitted = task.calibration.with_thresholds(contract, logits, truth, config.min_recall)
-    if not isinstance(held_out, Dataset):
-        # Without labels nothing shows what the reference misses, so no threshold may rise.
-        lowest = {name: min(x, fitted.thresholds[name]) for name, x in contract.thresholds.items()}
-        fitted = contract.changed(thresholds=lowest)
+    if not isinstance(held_out, Dataset) or learned_validation(model):
+        fitted = no_higher(fitted, contract)
 
     familiarity = model.attachments.get(PYTORCH.familiarity_file)
     if familiarity and reference:

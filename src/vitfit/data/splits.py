@@ -36,6 +36,8 @@ _PARTS: tuple[Part, ...] = ("train", "validation", "test")
 _HELD_OUT = 0.2
 _FEW_LEAKS = 0.1
 """Up to this share of each part, a leak is mended by leaving out the images that it comes from."""
+_ONE_DESIGN = 0.4
+"""The same share, where the matches are different parts that were made alike."""
 
 
 @dataclass(frozen=True)
@@ -234,21 +236,33 @@ def _without_leaks(given: dict[Part, _Images]) -> dict[Part, _Images]:
     """The user's parts, less the few images through which an earlier one leaks into a later."""
     parts = dict(given)
     for first, second in combinations([part for part in _PARTS if part in parts], 2):
-        source, held = parts[first], parts[second]
-        if not (leaks := find_leaks(source.prints, held.prints)):
-            continue
-        culprits = source.groups_of(find_leaks(held.prints, source.prints))
-        names = {leak.seen for leak in leaks}
-        pairs = zip(source.prints.names, source.dataset.groups, strict=True)
-        culprits |= {group for name, group in pairs if name in names}
-        kept = parts[first] = source.only(set(source.dataset.groups) - culprits)
-        dropped = len(source.dataset) - len(kept.dataset)
-        found = f"{len(leaks)} {second} image(s) leak from the {first} data ({_examples(leaks)})"
-        share = max(len(leaks) / len(held.dataset), dropped / len(source.dataset))
-        if share > _FEW_LEAKS or kept.dataset.classes != source.dataset.classes:
-            raise InputError(f"{found}: keep each object, with its copies, in one part")
-        log.warning("%s, so %d %s image(s) are left out", found, dropped, first)
+        whole, held, most = parts[first], parts[second], None
+        # A match is judged against its look-alikes, so leaving some out can show others.
+        while leaks := find_leaks(parts[first].prints, held.prints):
+            source, names = parts[first], {leak.seen for leak in leaks}
+            pairs = zip(source.prints.names, source.dataset.groups, strict=True)
+            culprits = {group for name, group in pairs if name in names}
+            if most is None:
+                culprits |= source.groups_of(find_leaks(held.prints, source.prints))
+                most = _ONE_DESIGN if _labels_differ(leaks, source, held) else _FEW_LEAKS
+            kept = parts[first] = source.only(set(source.dataset.groups) - culprits)
+            found = f"{len(leaks)} {second} image(s) leak from the {first} data"
+            found += f" ({_examples(leaks)})"
+            share = max(len(leaks) / len(held.dataset), 1 - len(kept.dataset) / len(whole.dataset))
+            if share > most or kept.dataset.classes != whole.dataset.classes:
+                raise InputError(f"{found}: keep each object, with its copies, in one part")
+            dropped = len(source.dataset) - len(kept.dataset)
+            log.warning("%s, so %d %s image(s) are left out", found, dropped, first)
     return parts
+
+
+def _labels_differ(leaks: Sequence[Leak], source: _Images, held: _Images) -> bool:
+    """Whether many matches have another label, as boards of one design do, and copies do not."""
+    seen, tested = (
+        dict(zip(each.prints.names, each.dataset.labels, strict=True)) for each in (source, held)
+    )
+    differing = sum(leak.kind == "copy" and seen[leak.seen] != tested[leak.tested] for leak in leaks)
+    return differing > len(leaks) / 4
 
 
 def _unseen(test: _Images, seen: Fingerprints) -> _Images:

@@ -16,8 +16,7 @@ from vitfit.images.decode import Box
 from vitfit.images.headers import read_size
 from vitfit.images.preprocess import decode
 from vitfit.images.stream import read_ahead
-from vitfit.images.views import views_of
-from vitfit.pipeline import Pipeline, Prepared, Result
+from vitfit.pipeline import Pipeline, Prepared
 from vitfit.progress import track
 from vitfit.task import UNFAMILIAR, Answer
 
@@ -43,17 +42,16 @@ def lies_on_a_mark(answer: Answer, marks: Sequence[Mark]) -> bool:
     return any(gap(answer.regions[0].box, mark.box) <= NEAR_PIXELS for mark in marks)
 
 
-def read_painted(
+def prepare_painted(
     pipeline: Pipeline, path: Path, marks: Sequence[Mark], size: Size | None = None
-) -> Result | None:
+) -> Prepared | None:
     """The image with the marks painted out, if they can be. `size` is that of their own image."""
     from vitfit.images.painting import painted_out  # SciPy's FFT is slow to import.
 
     decoded = decode(path, pipeline.contract)
     where = draw_marks(marks, size or read_size(path), Size(*decoded.layers[0].size[::-1])) > 0
-    if (painted := painted_out(decoded, where)) is None:
-        return None
-    return pipeline.run([Prepared(views_of(painted, pipeline.contract))])[0]
+    painted = painted_out(decoded, where)
+    return None if painted is None else pipeline.prepare_decoded(painted)
 
 
 def localise(pipeline: Pipeline, dataset: Dataset, sizes: Sequence[Size]) -> Localisation | None:
@@ -74,9 +72,10 @@ def localise(pipeline: Pipeline, dataset: Dataset, sizes: Sequence[Size]) -> Loc
 
     def flagged_once_painted(job: tuple[int, int]) -> bool | None:
         image, owner = job
-        result = read_painted(pipeline, dataset.paths[image], marks[owner], sizes[owner])
-        if result is None:
+        prepared = prepare_painted(pipeline, dataset.paths[image], marks[owner], sizes[owner])
+        if prepared is None:
             return None
+        (result,) = pipeline.run([prepared])
         # Any other class would be one of the model's ordinary false alarms.
         return not _defects(result.answered(), normal).isdisjoint(_defects(answers[owner], normal))
 

@@ -59,6 +59,14 @@ class Decoded:
             for layer in self.layers
         ]
 
+    def reduced_for(self, size: Size) -> Self:
+        """With pixels averaged in squares, as far as leaves it `size`. That is quick."""
+        factor = int(min(self.box.height / size.height, self.box.width / size.width) + 0.01)
+        if factor < 2:
+            return self
+        layers = tuple(layer.reduce(factor) for layer in self.layers)
+        return replace(self, layers=layers, box=Box(*(edge / factor for edge in self.box)))
+
     def part(self, share: Box) -> Self:
         """The part that `share` marks in fractions of the width and height."""
         box = self.box

@@ -8,7 +8,7 @@ from vitfit.geometry import Size
 from vitfit.images.decode import Box, Decoded
 from vitfit.images.framing import placement, scaled_size
 from vitfit.images.preprocess import Pixels, frame
-from vitfit.images.windows import WindowPixels, window_boxes
+from vitfit.images.windows import WindowPixels, pyramid
 
 
 class Views(NamedTuple):
@@ -23,8 +23,8 @@ class Views(NamedTuple):
 def views_of(decoded: Decoded, contract: Contract) -> Views:
     """The frame under the contract's crop policy, or as its windows."""
     if contract.windows:
-        boxes = window_boxes(decoded.size, contract)
-        return Views(WindowPixels(decoded, boxes, contract), boxes, decoded.size)
+        windows = WindowPixels.of(reversed(pyramid(decoded, contract)), contract)
+        return Views(windows, tuple(box for _, box in windows.windows), decoded.size)
     scaled = scaled_size(decoded.size, contract)
     row, column = placement(scaled, contract.size)
     (width, height), part = decoded.layers[0].size, decoded.box

@@ -10,8 +10,8 @@ import torch
 from pydantic import JsonValue
 from torch import Tensor, nn
 
-from vitfit.bundle import Fate, HeadKind, Manifest, Step
-from vitfit.contract import Contract, SampleRange
+from vitfit.bundle import FIRST_LOOK, Fate, HeadKind, Manifest, Step
+from vitfit.contract import Contract, FirstLook, SampleRange
 from vitfit.errors import InputError
 from vitfit.images.scale import scale_to_use
 from vitfit.models.architecture import Architecture, Tensors
@@ -110,6 +110,8 @@ class Model:
         if isinstance(self.module, PatchClassifier):
             patches = patch_map(encoder, output)
             logits, evidence = self.module.patch_head(patches.flatten(1, 2))
+            if self.contract.windows:  # Each patch is an answer of its own, so it is calibrated.
+                evidence = evidence / self.module.patch_head.temperature
             heatmap = evidence.transpose(1, 2).unflatten(2, patches.shape[1:3])
             return {"logits": logits, "embedding": patches.mean(dim=(1, 2)), "heatmap": heatmap}
         if self.head == "none":
@@ -191,7 +193,13 @@ class Model:
 
     def without_windows(self) -> "Model":
         """The same weights, not copied, reading only the view of the whole frame."""
-        return replace(self, contract=self.contract.changed(windows=None))
+        model = self.looking(None) if self.contract.windows else self
+        return replace(model, contract=self.contract.changed(windows=None))
+
+    def looking(self, first_look: FirstLook | None) -> "Model":
+        """The same weights, not copied. With no first look, every window is read."""
+        kept = {n: each for n, each in self.attachments.items() if first_look or n != FIRST_LOOK}
+        return replace(self, contract=self.contract.looking(first_look), attachments=kept)
 
     def on_scale(self, sample_range: SampleRange | None) -> "Model":
         """The same weights, not copied, reading deep images on that scale.

@@ -48,3 +48,9 @@ def with_recalls(
         if (recall := 100 * answered(contract, index)[members(index)].mean()) < points:
             log.warning("%r reaches a recall of only %.0f%% beside other thresholds", label, recall)
     return contract
+
+
+def no_higher(fitted: Contract, earlier: Contract) -> Contract:
+    """For thresholds that were fitted on images which cannot show what the model misses."""
+    lowest = {name: min(x, fitted.thresholds[name]) for name, x in earlier.thresholds.items()}
+    return fitted.changed(thresholds=fitted.thresholds | lowest)

@@ -16,9 +16,10 @@ from vitfit.familiarity import Familiarity
 from vitfit.models.model import Model
 from vitfit.models.surgery import fold_calibration, head_names
 from vitfit.runtime import PYTORCH, Floats
-from vitfit.task import Targets, task_of
+from vitfit.task import Calibration, Targets, task_of
+from vitfit.tasks.thresholds import no_higher
 from vitfit.training.recipe import Recipe
-from vitfit.training.record import having_seen, training_step
+from vitfit.training.record import having_seen, learned_validation, training_step
 from vitfit.training.stage import Stage
 
 
@@ -75,13 +76,13 @@ def finish(
     held_out: Sequence[HeldOut],
     familiar: Sequence[Familiar] = (),
     inherited: Contract | None = None,
-    painted: tuple[Floats, Targets] | None = None,
+    calibration: Calibration | None = None,
 ) -> Trained:
     """A copy of the outcome's model that is ready to save.
 
     `held_out` has the model's own validation images first, and then those of any further folds.
-    `inherited` is the contract that holds the recipe's `kept_thresholds`. `painted` has the logits
-    and targets of images that are calibrated on but not scored.
+    `inherited` is the contract that holds the recipe's `kept_thresholds`. Unless a
+    `calibration` is given, the task fits one on `held_out`.
     """
     model = outcome.model.copy()
     task, labels = task_of(model.contract), model.contract.labels
@@ -89,21 +90,22 @@ def finish(
     logits, targets, groups = map(np.concatenate, zip(*held_out, strict=True))
     normal = splits.train.normal if splits.train.normal in labels else None
     contract = model.contract.changed(thresholds={}, normal=normal)
-    more_logits, more_targets = painted or (logits[:0], targets[:0])
-    calibration = task.calibration.calibrate(
-        np.concatenate([logits, more_logits]),
-        np.concatenate([targets, more_targets]),
-        learned,
-        contract,
-    )
+    calibration = calibration or task.calibration.calibrate(logits, targets, learned, contract)
     fold_calibration(model, calibration.temperature, torch.from_numpy(calibration.shifts))
     logits = calibration.applied(logits)
 
     priors = task.calibration.priors(np.concatenate([learned, held]), len(labels))
+    if calibration.weights is not None:
+        shares = np.divide(priors or 1, calibration.weights)
+        priors = tuple((shares / shares.sum()).tolist())
     contract = contract.changed(priors=priors)
     if inherited:
         contract = task.calibration.with_thresholds_of(contract, inherited, recipe.kept_thresholds)
     contract = task.calibration.with_thresholds(contract, logits, targets, recipe.min_recall)
+    if learned_validation(outcome.start) and outcome.start.contract.labels == labels:
+        old = outcome.start.contract
+        both = old.thresholds.keys() & contract.thresholds.keys()
+        contract = no_higher(contract, task.calibration.with_thresholds_of(contract, old, both))
     estimate = score_logits(logits, targets, contract).balanced_accuracy(codes(groups))
 
     attachments = having_seen(model, splits.seen)

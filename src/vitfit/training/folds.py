@@ -15,6 +15,17 @@ from vitfit.evaluation.metrics import class_weights
 _ENOUGH_IMAGES = 11.9
 """An effective sample size. With two classes, each image of a rare one counts as about four."""
 _MOST_FOLDS = 4
+_MANY_OBJECTS = 60
+
+
+def has_few_objects(train: Dataset) -> bool:
+    """Whether the validation objects are worth more to learn from than to keep apart."""
+    return min(_objects_by_class(train).values()) < _MANY_OBJECTS
+
+
+def _objects_by_class(dataset: Dataset) -> Counter[str]:
+    shown = zip(dataset.label_sets, dataset.groups, strict=True)
+    return Counter(name for name, _ in {(name, group) for names, group in shown for name in names})
 
 
 def scarce_folds(splits: Splits) -> list[Splits]:
@@ -23,9 +34,7 @@ def scarce_folds(splits: Splits) -> list[Splits]:
     weights = class_weights([name for names in validation.label_sets for name in names])
     if 1 / (weights @ weights) >= _ENOUGH_IMAGES:
         return []
-    shown = zip(train.label_sets, train.groups, strict=True)
-    pairs = {(name, group) for names, group in shown for name in names}
-    count = min(_MOST_FOLDS, *Counter(name for name, _ in pairs).values())
+    count = min(_MOST_FOLDS, *_objects_by_class(train).values())
     if count < 2:
         return []
     folds = (_folds_by_label if train.several_labels else _folds_by_class)(train, count)

@@ -54,6 +54,10 @@ class Objective(nn.Module):
         """Upkeep that counts against the run's clock. True if it changed what `prepare` gives."""
         return False
 
+    def seconds_owed(self) -> float:
+        """How much sooner than planned a timed run must end, for the sake of what follows it."""
+        return 0.0
+
     def after_step(self, fraction: float) -> None:
         """Upkeep that needs no gradient, such as updating an EMA teacher."""
 
@@ -120,8 +124,9 @@ def run_loop(
             try:
                 learner.step()
                 run.seconds = distributed.agree(time.monotonic() - began)
-                by_clock = run.seconds / plan.seconds if plan.seconds else 0.0
-                learner.advance(min(1.0, max(run.steps / plan.steps, by_clock)))
+                owed = distributed.agree(objective.seconds_owed())
+                by_clock = run.seconds / max(plan.seconds - owed, 1e-9) if plan.seconds else 0.0
+                learner.advance(min(1.0, max(run.steps / plan.steps, by_clock, run.fraction)))
             except Collapse as reason:
                 run.stopped = f"{reason} at step {run.steps + 1}"
                 progress.log.warning("%s stopped: %s", description, run.stopped)

@@ -28,6 +28,8 @@ class Recipe:
     """In points, by class."""
     kept_thresholds: tuple[str, ...] = ()
     """Classes whose thresholds stay, as the source does not say which recall they were set for."""
+    max_drop: float = 1.0
+    """The points that a first look may cost. At zero, every window is read."""
     seed: int = 0
 
     def check_against(self, splits: Splits) -> None:

@@ -28,3 +28,8 @@ def having_seen(model: Model, seen: Fingerprints) -> dict[str, bytes]:
     if earlier := model.attachments.get(TRAINED_ON):
         seen = Fingerprints.from_bytes(earlier) + seen
     return {**model.attachments, TRAINED_ON: seen.distinct().to_bytes()}
+
+
+def learned_validation(model: Model) -> bool:
+    """Whether a training went on to learn its validation images, which then flatter the model."""
+    return any(step.details.get("learned_validation") for step in model.history)

@@ -29,7 +29,8 @@ from vitfit.training.finetune import finetune, knows_classes
 from vitfit.training.finishing import Trained
 from vitfit.training.recipe import Recipe
 from vitfit.training.run_state import RunState, open_run_state
-from vitfit.training.windows.train import WindowPlan, train_windows
+from vitfit.training.windows.plan import WindowPlan
+from vitfit.training.windows.train import train_windows
 
 _SIZE_PRICE = 0.04
 """The share by which each doubling of the pixels must lower the validation loss."""

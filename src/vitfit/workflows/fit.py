@@ -19,7 +19,7 @@ from vitfit.report.records import Curve
 from vitfit.runtime import ONNX, Device
 from vitfit.runtimes.saving import save_bundle
 from vitfit.training.finishing import Trained
-from vitfit.training.windows.train import WindowPlan
+from vitfit.training.windows.plan import WindowPlan
 from vitfit.workflows.experiment import Experiment
 from vitfit.workflows.gate import BASELINE
 from vitfit.workflows.inherited import with_policy

@@ -8,7 +8,7 @@ import numpy as np
 from vitfit.deadline import Agenda, Deadline
 from vitfit.geometry import Size
 from vitfit.models.model import Model
-from vitfit.training.windows.train import WindowPlan
+from vitfit.training.windows.plan import WindowPlan
 from vitfit.workflows.experiment import Experiment
 from vitfit.workflows.gate import BASELINE
 

@@ -10,7 +10,7 @@ from textwrap import shorten
 
 import numpy as np
 
-from vitfit.bundle import CONFIG, Bundle
+from vitfit.bundle import CONFIG, FIRST_LOOK, Bundle
 from vitfit.contract import Contract
 from vitfit.data.leaks.duplicates import Fingerprints
 from vitfit.data.split_record import DataHistory
@@ -56,6 +56,7 @@ class LoadedModel:
         ours, theirs = self.bundle.manifest.checksums, other.bundle.manifest.checksums
         names = [
             CONFIG,
+            FIRST_LOOK,
             *(name for each in RUNTIMES for name in (each.file, each.familiarity_file)),
         ]
         return all(ours.get(name) == theirs.get(name) for name in names)

@@ -1,17 +1,24 @@
 """From whatever names a model to its pipeline, on the runtime that suits it and the device."""
 
-from collections.abc import Callable
+from collections.abc import Container
 from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeAlias, get_args
 
-from vitfit.bundle import Bundle, check_can_predict, is_bundle, open_bundle, opening_bundle
+from vitfit.bundle import (
+    FIRST_LOOK,
+    Bundle,
+    check_can_predict,
+    is_bundle,
+    open_bundle,
+    opening_bundle,
+)
 from vitfit.errors import InputError
 from vitfit.familiarity import Familiarity
 from vitfit.geometry import SizeLike
 from vitfit.pipeline import Pipeline
 from vitfit.progress import log
-from vitfit.runtime import PYTORCH, Device, Session, runtime_for
+from vitfit.runtime import PYTORCH, Device, ReadFile, Session, runtime_for
 from vitfit.workflows.checks import check_model
 
 if TYPE_CHECKING:
@@ -53,8 +60,7 @@ def open_pipeline(model: AnyModel, device: Device = "auto", *, to_predict: bool 
             _need_torch(
                 "--device cuda" if model.graph else f"{model.path} has no model.onnx, so it"
             )
-        stored = runtime.familiarity_file in manifest.checksums
-        return _pipeline(runtime.open(model.read, manifest, device), model.read if stored else None)
+        return _pipeline(runtime.open(model.read, manifest, device), model.read, manifest.checksums)
     name = model if isinstance(model, str | Path) else "the model"
     _need_torch(f"{name} is not a bundle's folder, and any other model")
     from vitfit.models.loading import load_model
@@ -63,7 +69,8 @@ def open_pipeline(model: AnyModel, device: Device = "auto", *, to_predict: bool 
     loaded = load_model(model)
     if to_predict:
         check_can_predict(name, loaded.head, loaded.head_trained)
-    return _pipeline(TorchSession(loaded, device), loaded.attachments.get)
+    files = loaded.attachments
+    return _pipeline(TorchSession(loaded, device), files.__getitem__, files)
 
 
 def open_to_serve(model: AnyModel, device: Device = "auto") -> Pipeline:
@@ -90,9 +97,13 @@ def open_to_serve(model: AnyModel, device: Device = "auto") -> Pipeline:
     return open_pipeline(bundle)
 
 
-def _pipeline(session: Session, read: Callable[[str], bytes | None] | None) -> Pipeline:
-    stored = read(session.runtime.familiarity_file) if read else None
-    return Pipeline(session, Familiarity.from_bytes(stored) if stored else None)
+def _pipeline(session: Session, read: ReadFile, files: Container[str]) -> Pipeline:
+    name, screen = session.runtime.familiarity_file, None
+    if session.contract.first_look:
+        from vitfit.runtimes.onnx.screen import OnnxScreen
+
+        screen = OnnxScreen(read(FIRST_LOOK))
+    return Pipeline(session, Familiarity.from_bytes(read(name)) if name in files else None, screen)
 
 
 def _need_torch(what: str) -> None:

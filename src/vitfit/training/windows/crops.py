@@ -13,11 +13,10 @@ from numpy.typing import NDArray
 from torch.nn import functional
 
 from vitfit.contract import Contract
-from vitfit.data.dataset import Dataset
-from vitfit.data.marks import draw_marks, find_marks
+from vitfit.data.marks import Mark, draw_marks
 from vitfit.geometry import Size
 from vitfit.images.preprocess import Pixels, blank, decode, resized_pixels
-from vitfit.images.windows import levels
+from vitfit.images.windows import levels, pyramid
 from vitfit.training.cache import spare_bytes
 
 Point = tuple[float, float]
@@ -37,8 +36,15 @@ class MarkedPixels(NamedTuple):
 class Frames:
     """The images of a data set at each level of a contract's windows, with their marks drawn."""
 
-    def __init__(self, dataset: Dataset, contract: Contract, folder: Path | None) -> None:
-        self.paths, self.marks, self.contract = dataset.paths, find_marks(dataset), contract
+    def __init__(
+        self,
+        paths: Sequence[Path],
+        marks: Sequence[Sequence[Mark]],
+        contract: Contract,
+        folder: Path | None,
+    ) -> None:
+        self.paths, self.marks, self.contract = paths, marks, contract
+        self._sizes: dict[int, Size] = {}
         self._file = tempfile.TemporaryFile(dir=folder)  # noqa: SIM115
         weakref.finalize(self, self._file.close)
         self._room, self._lock = spare_bytes(folder), threading.Lock()
@@ -53,11 +59,12 @@ class Frames:
         grey = [layer.mode for layer in decoded.layers] == ["L"] and not decoded.profile
         made = [
             MarkedPixels(
-                resized_pixels(decoded, size, self.contract)[..., : 1 if grey else None],
+                resized_pixels(source, size, self.contract)[..., : 1 if grey else None],
                 draw_marks(marks, decoded.size, size),
             )
-            for size in levels(decoded.size, self.contract)
+            for size, source in pyramid(decoded, self.contract)
         ]
+        self._sizes[index] = decoded.size
         self._points[index] = _points_on(made[0].owners, len(marks))
         with self._lock:
             if self._file.seek(0, 2) < self._room:
@@ -71,6 +78,18 @@ class Frames:
         """Once the image's pyramid has been read. None if other marks hide this one."""
         points = self._points[index][mark]
         return tuple(random.choice(points)) if len(points) else None
+
+    def level_of(self, index: int, guess: Mark) -> int:
+        """The level at which a guessed mark is nearest to one patch in size."""
+        size, patch = self._sizes[index], self.contract.patch
+        assert patch, "windows are read by plain transformers"
+        heights = np.array([level.height for level in levels(size, self.contract)])
+        return int(np.abs(np.log(guess.box.height * heights / size.height / patch.height)).argmin())
+
+    def are_grey(self, indices: Sequence[int]) -> bool:
+        coarse = (self.pyramid(index)[0].pixels[::3, ::3] for index in indices)
+        bands = self.contract.channel_order == "bands"
+        return not bands and all((each == each[..., :1]).all() for each in coarse)
 
     def crop(
         self,

@@ -1,8 +1,10 @@
 """Each patch of a window learns its own class: that of the mark that it lies on, or normal."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Callable, Sequence
+from contextlib import closing
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,7 +13,11 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional
 
+from vitfit.bundle import FIRST_LOOK
+from vitfit.contract import FirstLook
+from vitfit.geometry import Grid
 from vitfit.images.preprocess import Pixels, normalise
+from vitfit.images.windows import window_boxes
 from vitfit.models.model import Model
 from vitfit.training.augment import Transform, transformed, uniform_strengths
 from vitfit.training.distributed import Distributed
@@ -21,7 +27,10 @@ from vitfit.training.loop import Objective, Plan, Run
 from vitfit.training.rates import layered_groups
 from vitfit.training.sampling import Batch
 from vitfit.training.windows.crops import Frames, MarkedPixels, Point
+from vitfit.training.windows.guesses import are_guessed
 from vitfit.training.windows.reading import false_alarms, read_frames
+from vitfit.training.windows.scale import frame_cost
+from vitfit.training.windows.screen import ScreenNetwork
 
 _RATE_SCALE = 2.0
 _ON_A_MARK, _ON_A_FALSE_ALARM, _COARSE, _FLIPPED = 0.85, 0.5, 0.2, 0.8
@@ -32,12 +41,27 @@ _COVERED = 0.3
 _FAINTEST = 0.03
 _WORST_PATCHES = 2
 _MINED = 256
-_ROUNDS_AT = (0.15, 0.35, 0.55, 0.75)
-"""The fractions of the run at which flips are vetted and, but for the first, alarms are mined."""
+_CATCHES, _FEWEST_CATCHES = 768, 32
+_CHANCES = 2
+_SCREEN_RATE, _SCREEN_WEIGHT = 6e-3, 0.02
+"""Adam ignores the weight. It only keeps the screen out of the clipping of gradients."""
 _MINING_SHARE, _VETTING_SHARE = 0.12, 0.006
 """The windows that a round reads, for each window that the whole run learns from."""
 _FLIPS = Transform.MIRROR | Transform.UPEND
 _LEFT_OUT = -1e4
+
+
+@dataclass(frozen=True)
+class Phase:
+    """What one run of the loop learns from."""
+
+    frames: Frames
+    weights: Sequence[float]
+    """A frame that has a weight and no marks is good."""
+    rounds_at: tuple[float, ...]
+    """The fractions of the run at which flips are vetted and, once there are any, alarms mined."""
+    rate: float = 1.0
+    vetted_on: Examples | None = None
 
 
 class _Example(NamedTuple):
@@ -56,55 +80,79 @@ class PatchObjective(Objective):
     """Rows of an image, a level, and the place of a false alarm there. Unused rows are negative."""
     harmless: Tensor
     """Classes x classes: the flips that vetting has shown to keep the two apart."""
+    catches: Tensor
+    """The screen's scores of the latest marks that the encoder found. Unused places are NaN."""
     rounds: Tensor
+    windows_read: Tensor
+    """By the encoder, in the mean frame of the last mining."""
 
     def __init__(
         self,
         model: Model,
-        frames: Frames,
+        screen: ScreenNetwork,
         *,
-        vetted_on: Examples | None,
+        augmented: bool,
         exclusive: bool,
-        views: float,
+        max_drop: float,
+        owed: Callable[[float], float],
         distributed: Distributed,
     ) -> None:
-        """Frames without marks are good. With no windows to be `vetted_on`, nothing is augmented.
-
-        `views` is the usual number of windows in a frame.
-        """
+        """`owed` gives the seconds that later work will overrun by, from `windows_read`."""
         super().__init__()
-        self.model, self.network, self.frames = model, model.module, frames
-        self.vetted_on, self.exclusive = vetted_on, exclusive
-        self.views, self.distributed = views, distributed
-        labels = model.contract.labels
+        self.model, self.network, self.screen = model, model.module, screen
+        self.augmented, self.exclusive, self.max_drop = augmented, exclusive, max_drop
+        self.owed, self.distributed = owed, distributed
+        self.labels = labels = model.contract.labels
         self.normal = labels.index(model.contract.normal or "")
-        self.classes = [[labels.index(mark.label) for mark in marks] for marks in frames.marks]
-        self.rarity = 1 / np.bincount([each for own in self.classes for each in own]).clip(min=1)
         self.register_buffer("mined", torch.full((_MINED, 4), -1.0))
         self.register_buffer("harmless", torch.zeros(len(labels), len(labels), dtype=torch.uint8))
+        self.register_buffer("catches", torch.full((_CATCHES,), math.nan))
         self.register_buffer("rounds", torch.zeros(()))
+        self.register_buffer("windows_read", torch.zeros(()))
+
+    def begin(self, phase: Phase) -> None:
+        self.phase, self.frames = phase, phase.frames
+        self.classes = [[self.labels.index(m.label) for m in marks] for marks in self.frames.marks]
+        self.rarity = 1 / np.bincount([each for own in self.classes for each in own]).clip(min=1)
+        self.rounds.zero_()
+
+    def looking_twice(self) -> Model:
+        """The model as it is now, with its first look if enough marks were found to set one."""
+        catches = self.catches[self.catches.isfinite()]
+        if not self.max_drop or len(catches) < _FEWEST_CATCHES:
+            return self.model
+        # A defect is lost only if each of the windows that show it is, and most have several.
+        threshold = catches.quantile(min(_CHANCES * self.max_drop / 100, 0.5)).item()
+        model = self.model.looking(FirstLook(threshold=round(threshold, 3), drop=self.max_drop))
+        return replace(model, attachments={**model.attachments, FIRST_LOOK: self.screen.graph()})
 
     def parameter_groups(self) -> list[dict[str, Any]]:
-        return layered_groups(self.model, scale=_RATE_SCALE)
+        screen = {"params": self.screen.parameters(), "lr": _SCREEN_RATE * self.phase.rate}
+        return [*layered_groups(self.model, scale=_RATE_SCALE * self.phase.rate), screen]
+
+    def seconds_owed(self) -> float:
+        return self.owed(float(self.windows_read))
 
     def before_step(self, plan: Plan, run: Run) -> bool:
-        done = int(self.rounds)
-        if done == len(_ROUNDS_AT) or run.fraction < _ROUNDS_AT[done]:
+        done, (due, vetted_on) = int(self.rounds), (self.phase.rounds_at, self.phase.vetted_on)
+        if done == len(due) or run.fraction < due[done]:
             return False
         self.rounds += 1
         windows = plan.batch_size * run.steps / run.fraction
-        if self.vetted_on and (count := int(_VETTING_SHARE * windows)) >= 8:
-            found = vet(self.network, self.vetted_on, max(count, 24), self.distributed, _FLIPS)[0]
+        if vetted_on and (count := int(_VETTING_SHARE * windows)) >= 8:
+            found = vet(self.network, vetted_on, max(count, 24), self.distributed, _FLIPS)[0]
             self.harmless.copy_(torch.from_numpy(found))
-        if done:
-            self._mine(math.ceil(_MINING_SHARE * windows / self.views), [plan.seed, done])
+        if done or self.windows_read:
+            self._mine(_MINING_SHARE * windows, [plan.seed, done])
         return True
 
     def prepare(self, batch: Batch) -> Batch:
         examples = list(map(self._example, batch.indices, batch.generators))
         marks = [(at, *mark) for at, each in enumerate(examples) for mark in each.marked]
+        pixels = np.stack([each.pixels for each in examples])
         arrays = (
-            normalise(np.stack([each.pixels for each in examples]), self.model.contract),
+            normalise(pixels, self.model.contract),
+            pixels if self.screen.channels > 1 else pixels[..., :1].copy(),
             np.stack([each.clean for each in examples]),
             np.stack([each.compared for each in examples]),
             np.array([mark[:2] for mark in marks], np.int64).reshape(-1, 2),
@@ -113,7 +161,7 @@ class PatchObjective(Objective):
         return replace(batch, tensors=tuple(map(torch.from_numpy, arrays)))
 
     def forward(self, batch: Batch) -> Tensor:
-        pixels, clean, compared, marks, patches = batch.tensors
+        pixels, raw, clean, compared, marks, patches = batch.tensors
         evidence = self.model.read(pixels)["heatmap"].float().flatten(2)
         is_normal = (torch.arange(evidence.shape[1], device=self.device) == self.normal)[:, None]
         evidence = torch.where(is_normal, evidence.detach(), evidence)
@@ -121,38 +169,55 @@ class PatchObjective(Objective):
         def among(logits: Tensor, kept: Tensor) -> Tensor:
             return logits.masked_fill(~kept[..., None], _LEFT_OUT)
 
-        alarms = -among(evidence, compared[:, self.normal]).log_softmax(1)[:, self.normal] * clean
-        usual = alarms.sum(dim=1) / clean.sum(dim=1).clamp(min=1)
-        worst = alarms.topk(min(_WORST_PATCHES, alarms.shape[1]), dim=1).values.mean(dim=1)
-
+        alarms = -among(evidence, compared[:, self.normal]).log_softmax(1)[:, self.normal]
         windows, labels = marks.T
         rivals, each = among(evidence[windows], compared[windows, labels]), range(len(labels))
         misses = -rivals.log_softmax(dim=1)[each, labels]
         if not self.exclusive:  # Each label is decided alone, so the others must stay below normal.
             others = among(rivals, ~functional.one_hot(labels, rivals.shape[1]).bool())
             misses = misses - others.log_softmax(dim=1)[:, self.normal] / 2
-        # A mark is drawn loosely, so its best patch counts as much as all the others.
-        mean = (misses * patches).sum(dim=1) / patches.sum(dim=1)
-        best = misses.masked_fill(~patches, math.inf).amin(dim=1)
-        crowding = windows.bincount(minlength=len(pixels))[windows].sqrt()
-        loss: Tensor = (usual + worst / 2).sum() + ((mean + best) / 2 / crowding).sum()
-        return loss / len(pixels)
 
-    def _mine(self, count: int, seed: Sequence[int]) -> None:
-        """Read that many frames, and keep the third of their false alarms that are strongest.
+        cells = functional.adaptive_max_pool2d(self.screen(raw).float(), self.grid).flatten(1)
+        with torch.no_grad():
+            found = (alarms[windows] * patches).amax(dim=1) > math.log(2)
+            scores = cells[windows].masked_fill(~patches, -math.inf).amax(dim=1)
+            self.catches.copy_(torch.cat([scores[found], self.catches])[:_CATCHES])
+        loss = partial(_loss, clean=clean, windows=windows, patches=patches)
+        screened = loss(functional.softplus(cells), functional.softplus(-cells[windows]))
+        return loss(alarms, misses) + _SCREEN_WEIGHT * screened
+
+    @property
+    def grid(self) -> Grid:
+        assert self.model.contract.grid, "windows are read by plain transformers"
+        return self.model.contract.grid
+
+    def _mine(self, windows: float, seed: Sequence[int]) -> None:
+        """Read frames for that many windows, and keep the strongest third of their false alarms.
 
         Marked frames count too, since what comes with a defect, such as grime, shows only there.
         """
-        chosen = np.random.default_rng(seed).permutation(len(self.classes))[:count].tolist()
-        paths = [self.frames.paths[index] for index in chosen]
-        results = read_frames(self.model, paths, self.device, "Mining false alarms")
-        alarms = sorted(
-            (-evidence, index, *place)
-            for index, result in zip(chosen, results, strict=True)
-            for evidence, *place in false_alarms(
-                result, self.frames.marks[index], self.model.contract
+        known = [
+            index
+            for index, (weight, marks) in enumerate(
+                zip(self.phase.weights, self.frames.marks, strict=True)
             )
-        )
+            if weight and not are_guessed(marks)
+        ]
+        chosen = np.random.default_rng(seed).permutation(known).tolist()
+        model, paths = self.looking_twice(), [self.frames.paths[index] for index in chosen]
+        alarms, counts = [], []
+        with closing(read_frames(model, paths, self.device, "Mining false alarms")) as results:
+            for index, result in zip(chosen, results, strict=True):
+                found = false_alarms(result, self.frames.marks[index], model.contract)
+                alarms += [(-evidence, index, *place) for evidence, *place in found]
+                counts.append(len(result.views.boxes))
+                windows -= frame_cost(
+                    len(window_boxes(result.views.size, model.contract)), counts[-1]
+                )
+                if windows <= 0:
+                    break
+        alarms.sort()
+        self.windows_read.fill_(float(np.mean(counts)))
         kept = np.array(alarms)[: int(np.clip(len(alarms) // 3, 8, _MINED // 2)), 1:]
         self.mined.copy_(torch.cat([torch.from_numpy(kept).to(self.mined), self.mined])[:_MINED])
 
@@ -163,15 +228,20 @@ class PatchObjective(Objective):
             image, at, down, across = mined[random.integers(len(mined))].tolist()
             index, level, around = int(image), int(at), (down, across)
         pyramid, classes = self.frames.pyramid(index), self.classes[index]
-        if classes and not around and random.random() < _ON_A_MARK:
+        guessed = are_guessed(self.frames.marks[index])
+        if classes and not around and (guessed or random.random() < _ON_A_MARK):
             chances = self.rarity[classes] / self.rarity[classes].sum()
-            around = self.frames.point_on(index, random.choice(len(classes), p=chances), random)
+            mark = random.choice(len(classes), p=chances)
+            around = self.frames.point_on(index, mark, random)
+            level = self.frames.level_of(index, self.frames.marks[index][mark]) if guessed else None
         if level is None:
             level = int(random.integers(1, len(pyramid))) if random.random() < _COARSE else 0
         zoom = np.exp(random.uniform(-_ZOOM, _ZOOM) + random.uniform(-_STRETCH, _STRETCH, 2))
-        zooms = zoom.tolist() if self.vetted_on else (1, 1)
+        zooms = zoom.tolist() if self.augmented else (1, 1)
         crop = self.frames.crop(pyramid[level], around, zooms, random)
-        return self._labelled(crop, classes, random)
+        example = self._labelled(crop, classes, random)
+        # Nothing says where a defect that was guessed ends.
+        return example._replace(clean=example.clean & (not guessed))
 
     def _labelled(
         self, crop: MarkedPixels, classes: list[int], random: np.random.Generator
@@ -182,13 +252,12 @@ class PatchObjective(Objective):
         flips &= int(np.bitwise_or.reduce(harmless[self.normal]))
         for mark in shown:
             flips &= int(harmless[self.normal, classes[mark]])
-        if self.vetted_on:
+        if self.augmented:
             strengths = uniform_strengths(random)
             pixels = transformed(pixels, Transform(flips) | Transform.TONE, strengths)
             owners = transformed(owners, Transform(flips), strengths)
 
-        assert self.model.contract.grid, "windows are read by plain transformers"
-        (rows, columns), marked = self.model.contract.grid, []
+        (rows, columns), marked = self.grid, []
         cells = owners.reshape(rows, -1, columns, owners.shape[1] // columns)
         for mark in shown:
             cover = (cells == mark + 1).mean(axis=(1, 3)).ravel()
@@ -196,3 +265,20 @@ class PatchObjective(Objective):
                 marked.append((classes[mark], cover >= _COVERED * cover.max()))
         compared = (harmless & flips == flips) | np.eye(len(harmless), dtype=bool)
         return _Example(pixels, ~cells.any(axis=(1, 3)).ravel(), marked, compared)
+
+
+def _loss(
+    alarms: Tensor, misses: Tensor, clean: Tensor, windows: Tensor, patches: Tensor
+) -> Tensor:
+    """From each patch's loss were it clean, and for each mark each patch's loss were it marked.
+
+    `windows` holds the window of each mark, and `patches` its patches.
+    """
+    alarms = alarms * clean
+    usual = alarms.sum(dim=1) / clean.sum(dim=1).clamp(min=1)
+    worst = alarms.topk(min(_WORST_PATCHES, alarms.shape[1]), dim=1).values.mean(dim=1)
+    # A mark is drawn loosely, so its best patch counts as much as all the others.
+    mean = (misses * patches).sum(dim=1) / patches.sum(dim=1)
+    best = misses.masked_fill(~patches, math.inf).amin(dim=1)
+    crowding = windows.bincount(minlength=len(clean))[windows].sqrt()
+    return ((usual + worst / 2).sum() + ((mean + best) / 2 / crowding).sum()) / len(clean)

@@ -1,7 +1,7 @@
 """Reading whole frames, as serving does, with a model that is still learning."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
@@ -9,18 +9,18 @@ from typing import Self
 import numpy as np
 import torch
 
+from vitfit.bundle import FIRST_LOOK
 from vitfit.contract import Contract
 from vitfit.data.dataset import Dataset
 from vitfit.data.marks import Mark, find_marks
-from vitfit.evaluation.localisation import read_painted
-from vitfit.images.preprocess import decode
+from vitfit.evaluation.localisation import prepare_painted
 from vitfit.images.stream import read_all
-from vitfit.images.views import views_of
+from vitfit.images.windows import levels
 from vitfit.models.model import Model
-from vitfit.pipeline import Pipeline, Prepared, Result
-from vitfit.progress import track
+from vitfit.pipeline import Pipeline, Result
 from vitfit.regions import shown_classes
 from vitfit.runtime import PYTORCH, Floats, Outputs
+from vitfit.runtimes.onnx.screen import OnnxScreen
 from vitfit.training.examples import reading
 
 _ALARMS_A_FRAME = 2
@@ -43,24 +43,30 @@ class _LearningSession:
         return {name: tensor.float().cpu().numpy() for name, tensor in outputs.items()}
 
 
+def learning_pipeline(model: Model, device: torch.device) -> Pipeline:
+    """To be run within `reading`."""
+    first_look = model.contract.first_look
+    screen = OnnxScreen(model.attachments[FIRST_LOOK], threads=1) if first_look else None
+    return Pipeline(_LearningSession(model, device, model.contract), screen=screen)
+
+
 def read_frames(
     model: Model, paths: Sequence[Path], device: torch.device, description: str
-) -> Iterator[Result]:
-    contract = model.contract
-    pipeline = Pipeline(_LearningSession(model, device, contract))
-    frames = read_all(lambda path: views_of(decode(path, contract), contract), paths, description)
+) -> Generator[Result, None, None]:
+    pipeline = learning_pipeline(model, device)
     with reading(model.module, device):
-        for views in frames:
-            yield from pipeline.run([Prepared(views)])
+        for prepared in read_all(pipeline.prepare, paths, description):
+            yield from pipeline.run([prepared])
 
 
-def painted_logits(model: Model, dataset: Dataset, device: torch.device) -> list[Floats]:
+def painted_logits(model: Model, dataset: Dataset, device: torch.device) -> Floats:
     """Of each marked image whose marks can be painted out, once they are."""
-    pipeline = Pipeline(_LearningSession(model, device, model.contract))
+    pipeline = learning_pipeline(model, device)
     marked = [pair for pair in zip(dataset.paths, find_marks(dataset), strict=True) if pair[1]]
+    painted = read_all(lambda pair: prepare_painted(pipeline, *pair), marked, "Painting")
     with reading(model.module, device):
-        results = (read_painted(pipeline, *pair) for pair in track(marked, "Painting", len(marked)))
-        return [each.logits for each in results if each and each.logits is not None]
+        logits = [pipeline.run([each])[0].logits for each in painted if each]
+    return np.array(logits, np.float32).reshape(-1, len(model.contract.labels))
 
 
 def false_alarms(
@@ -75,11 +81,11 @@ def false_alarms(
             across = _beside(left / width, right / width, box.left, box.width, columns)
             cells[down, across] = -np.inf
     boxes = result.views.boxes
-    heights = sorted({round(box.height, 6) for box in boxes})
+    heights = np.array([level.height for level in levels(result.views.size, contract)])
     for view in np.argsort(-evidence.max(axis=(1, 2)))[:_ALARMS_A_FRAME]:
         cells, box = evidence[view], boxes[view]
         down, across = (np.array(np.unravel_index(cells.argmax(), cells.shape)) + 0.5) / cells.shape
-        level = heights.index(round(box.height, 6))
+        level = int(np.abs(heights * box.height - contract.size.height).argmin())
         yield cells.max(), level, box.top + down * box.height, box.left + across * box.width
 
 

@@ -7,6 +7,7 @@ import numpy as np
 from vitfit.contract import Contract, Windows
 from vitfit.data.dataset import Dataset
 from vitfit.data.marks import Mark, find_marks
+from vitfit.first_look import ALL_READ_UP_TO
 from vitfit.geometry import Size
 from vitfit.images.windows import window_boxes
 
@@ -14,6 +15,14 @@ _THICKNESS, _BOX_SIDE = 0.75, 1.75
 """In patches: how thick an outlined mark should be, and a box, which holds background too."""
 _KEPT_MARKS = 0.8
 _MOST_FRAMES = 64
+_OVERHEAD = 0.1
+"""Decoding and the first look, as a share of what the encoder would take for every window."""
+_PASSED, _PASSED_A_MARK = 0.12, 2.5
+
+
+def has_defects(dataset: Dataset) -> bool:
+    """Whether there are good images, so that every other class is something to be found."""
+    return dataset.normal in dataset.classes
 
 
 def is_marked(dataset: Dataset) -> bool:
@@ -43,3 +52,15 @@ def at_scale(contract: Contract, scale: float) -> Contract:
 def view_counts(sizes: Sequence[Size], contract: Contract) -> list[int]:
     """The number of windows in each of an even sample of the frames."""
     return [len(window_boxes(size, contract)) for size in sizes[:: len(sizes) // _MOST_FRAMES + 1]]
+
+
+def frame_cost(views: float, read: float) -> float:
+    """In forward passes of a window, for a frame of which the encoder reads only some."""
+    return _OVERHEAD * views + read
+
+
+def likely_read(views: float, marks: float) -> float:
+    """How many windows a first look will pass, in a frame with that many marks."""
+    if views <= ALL_READ_UP_TO:
+        return views
+    return min(views, 3 + _PASSED * views + _PASSED_A_MARK * marks)

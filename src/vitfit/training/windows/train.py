@@ -1,183 +1,270 @@
-"""From a pretrained encoder and marked images to a model that reads frames as windows."""
+"""From a pretrained encoder and images of defects to a model that reads frames as windows."""
 
 import math
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 
 from vitfit.contract import Contract
-from vitfit.data.dataset import Dataset
-from vitfit.data.marks import find_marks
+from vitfit.data.marks import Mark, find_marks
 from vitfit.data.splits import Splits
 from vitfit.deadline import Deadline
-from vitfit.familiarity import describe
 from vitfit.images.preprocess import Pixels
-from vitfit.models.assembly import PATCH_HEAD
-from vitfit.models.model import Model
-from vitfit.models.surgery import fold_calibration, with_head
+from vitfit.models.surgery import fold_calibration
 from vitfit.runtime import Floats
-from vitfit.task import Targets, task_name_for, task_of
+from vitfit.task import Calibration, Targets, task_of
 from vitfit.training.budget import STEP_COST
 from vitfit.training.examples import Examples, balanced_sample, balanced_subset
-from vitfit.training.finishing import Familiar, HeldOut, Outcome, Trained, finish
-from vitfit.training.loop import Plan, run_loop
+from vitfit.training.finishing import HeldOut, Outcome, Trained, finish
+from vitfit.training.folds import has_few_objects
+from vitfit.training.loop import Plan, Run, run_loop
 from vitfit.training.recipe import Recipe
 from vitfit.training.run_state import RunState
 from vitfit.training.stage import Stage
+from vitfit.training.windows.calibration import calibrate_frames, carried_over, sharpen
 from vitfit.training.windows.crops import Frames
-from vitfit.training.windows.objective import PatchObjective
+from vitfit.training.windows.guesses import Guessed, are_guessed, as_marks, guessed_from
+from vitfit.training.windows.held_out import further_drop, lowered, read_logits
+from vitfit.training.windows.objective import PatchObjective, Phase
+from vitfit.training.windows.plan import WindowPlan
 from vitfit.training.windows.reading import painted_logits, read_frames
+from vitfit.training.windows.screen import ScreenNetwork
 
 _GOOD_SHARE = 0.45
 _BALANCE = 0.75
 """At 1 every class of defect would get as many windows, and at 0 every marked image."""
 _WINDOWS_A_MARK, _FEWEST_WINDOWS, _MOST_WINDOWS = 100, 6000, 100_000
-_VALIDATION_SHARE = 0.2
-_FIRST_EVIDENCE = -3.0
-_VETTED_WINDOWS, _FAMILIAR, _MOST_PAINTED = 160, 100, 96
+_VALIDATION_SHARE, _GUESSING_SHARE = 0.2, 0.06
+_VETTED_WINDOWS, _FAMILIAR, _MOST_PAINTED, _ANCHORS = 160, 100, 64, 64
+_SECOND_SHARE, _SECOND_RATE = 0.3, 0.6
+_NEWCOMERS = 2.0
+"""In the second phase, a validation image is drawn this many times as often as one seen before."""
 
 
-@dataclass(frozen=True)
-class WindowPlan:
-    model: Model
-    """Ready to learn, with the scale in its contract."""
-    seconds_each: float
-    """The time of one window's forward pass."""
-    views: float
-    """The mean number of windows in a frame."""
-
-    @property
-    def seconds_a_frame(self) -> float:
-        return self.seconds_each * self.views
-
-
-def with_defect_head(model: Model, dataset: Dataset) -> Model:
-    """A new patch head, in which the normal class has no evidence and every defect little."""
-    model = with_head(model, "patch", dataset.classes)
-    tensors, normal = model.tensors(), dataset.classes.index(dataset.normal or "")
-    tensors[f"{PATCH_HEAD}.weight"][normal] = 0
-    tensors[f"{PATCH_HEAD}.bias"].fill_(_FIRST_EVIDENCE)[normal] = 0
-    contract = model.contract.changed(normal=dataset.normal, task=task_name_for(dataset))
-    return replace(model, contract=contract)
+class _Validated(NamedTuple):
+    held_out: HeldOut
+    calibration: Calibration
+    further_drop: float
 
 
 def train_windows(
     plan: WindowPlan, splits: Splits, recipe: Recipe, deadline: Deadline, run_state: RunState
 ) -> Trained:
-    """Learn from the good and the marked images, then calibrate on whole validation frames."""
-    model, distributed = plan.model.copy(), run_state.distributed
-    contract, task = model.contract, task_of(model.contract)
-    affordable = _VALIDATION_SHARE * deadline.left / plan.seconds_a_frame
-    count = run_state.remember("validation", lambda: int(np.clip(affordable, 32, 5000)))
-    validation = balanced_subset(splits.validation, count)
-    train, batch_size = _usable(splits.train), recipe.batch_size or 8
+    """Learn from good images and from marks, given or guessed, and calibrate on whole frames.
 
-    vetted_on = None
-    if recipe.augment != "none":
-        vetted_on = _Windows.of(Frames(_usable(validation), contract, run_state.folder))
-    objective = PatchObjective(
-        model,
-        Frames(train, contract, run_state.folder),
-        vetted_on=vetted_on,
-        exclusive=task.learning.EXCLUSIVE,
-        views=plan.views,
-        distributed=distributed,
-    )
-    marks = sum(map(len, find_marks(train)))
-    windows = np.clip(_WINDOWS_A_MARK * marks, _FEWEST_WINDOWS, _MOST_WINDOWS)
-    step = STEP_COST * batch_size * plan.seconds_each
-    frames = len(validation) + min(sum(map(bool, find_marks(validation))), _MOST_PAINTED)
-    closing = 1.3 * (frames * plan.seconds_a_frame + _FAMILIAR * plan.seconds_each) + 1
-    seconds = run_state.remember("seconds", lambda: min(max(deadline.left - closing, step), 1e9))
-    schedule = Plan(
-        examples=len(train),
-        batch_size=batch_size,
-        steps=recipe.steps or int(windows // batch_size),
-        seconds=None if math.isinf(deadline.left) else seconds,
-        seed=recipe.seed,
-        weights=_weights(train),
-    )
-    run = run_loop(
-        objective,
-        schedule,
-        description="Training on windows",
-        device=distributed.kind,
-        checkpoint=run_state.file("windows"),
-    )
-
-    targets, learned = (task.scoring.targets(p, contract.labels) for p in (validation, train))
-    logits, validated = _read(model, validation, run_state)
-    few = balanced_subset(train, _FAMILIAR)
-    _, familiar = _read(model.without_windows(), few, run_state)
-    # With its marks painted out a defective frame is good. The threshold must pass those too, or
-    # it would settle where whatever comes with a defect is enough.
-    to_paint = balanced_subset(_usable(validation), _MOST_PAINTED)
-    painted = np.reshape(painted_logits(model, to_paint, distributed.device), (-1, logits.shape[1]))
-    good = learned[[train.labels.index(contract.normal or "")] * len(painted)]
-    both = np.concatenate([logits, painted]), np.concatenate([targets, good])
-    shifts = _centring(*both, learned, contract)
-    fold_calibration(model, 1.0, torch.from_numpy(shifts))
-    score = task.calibration.calibrate(logits + shifts, targets, learned, contract).accuracy
-    name = "windows" + (f" ({run.stopped})" if run.stopped else "")
-    stage = Stage(name, model.depth, run.steps, run.seconds, round(score, 2), kept=True)
-    details = {"marks": marks, "scale": contract.windows and contract.windows.scale}
-    return finish(
-        Outcome(model, plan.model, (stage,), run.steps, batch_size, details),
-        splits,
-        recipe,
-        [HeldOut(logits + shifts, targets, validation.groups)],
-        [validated, familiar],
-        painted=(painted + shifts, good),
-    )
-
-
-def _usable(dataset: Dataset) -> Dataset:
-    """An image with a defect that is not marked cannot say which of its patches are clean."""
-    rows = enumerate(zip(dataset.label_sets, find_marks(dataset), strict=True))
-    return dataset.subset(
-        index
-        for index, (classes, marks) in rows
-        if set(classes) <= {dataset.normal, *(mark.label for mark in marks)}
-    )
-
-
-def _weights(dataset: Dataset) -> list[float]:
-    counts = Counter(name for classes in dataset.label_sets for name in classes)
-    good = np.array(dataset.labels) == dataset.normal
-    weights = (
-        np.array([min(map(counts.__getitem__, own)) for own in dataset.label_sets]) ** -_BALANCE
-    )
-    shares = np.where(
-        good, _GOOD_SHARE / weights[good].sum(), (1 - _GOOD_SHARE) / weights[~good].sum()
-    )
-    return [*weights * shares]
-
-
-def _read(model: Model, dataset: Dataset, run_state: RunState) -> tuple[Floats, Familiar]:
-    """Each frame's logits, and what its whole view looks like."""
-    results = read_frames(model, dataset.paths, run_state.distributed.device, "Validating")
-    rows = [(each.logits, each.embedding, describe(each.views.pixels[0])) for each in results]
-    logits, embeddings, descriptions = map(np.stack, zip(*rows, strict=True))
-    return logits, Familiar(embeddings, descriptions, dataset.groups)
-
-
-def _centring(logits: Floats, targets: Targets, learned: Targets, contract: Contract) -> Floats:
-    """The one shift of all defects against normal that calibrates best.
-
-    The strongest of many windows lies far from where training put a single patch.
+    A second phase adds the defective images that the first model can guess marks for, and with
+    few objects the validation images. Those are then scored before it, while they are held out.
     """
-    defects = np.array([label != contract.normal for label in contract.labels], np.float32)
-    strongest = logits[:, defects > 0].max(axis=1)
-    tried = np.unique(np.quantile(strongest, np.linspace(0, 1, 41)).astype(np.float32))
-    calibrate = task_of(contract).calibration.calibrate
-    shifts: Floats = min(
-        (-shift * defects for shift in (*tried, *(tried[1:] + tried[:-1]) / 2)),
-        key=lambda each: calibrate(logits + each, targets, learned, contract).loss,
+    training = _Training(plan, splits, recipe, deadline, run_state)
+    model, everything = training.model, has_few_objects(splits.train)
+    unmarked = training.unmarked(len(training.images) if everything else len(splits.train))
+    share = _SECOND_SHARE if everything or unmarked else 0.0
+    runs = {
+        "windows": training.first_phase(1 - share, guessing=bool(unmarked), anchored=everything)
+    }
+    validated = before = None
+    if everything:
+        validated, before = training.validate(), training.anchor_logits()
+    if share:
+        name = "windows, all objects" if everything else "windows, guessed marks"
+        runs[name] = training.second_phase(share, unmarked, everything=everything)
+        sharpen(model)
+    if before is not None:
+        good = np.array(training.anchors.labels) == model.contract.normal
+        temperature, shifts = carried_over(before, training.anchor_logits(), good, model.contract)
+        fold_calibration(model, temperature, torch.from_numpy(shifts))
+    validated = validated or training.validate()
+
+    few = balanced_subset(training.images, _FAMILIAR + min(len(splits.validation), _FAMILIAR))
+    _, familiar = read_logits(model.without_windows(), few, run_state.distributed.device)
+    score = round(validated.calibration.accuracy, 2)
+    stages = [
+        Stage(
+            name + (f" ({run.stopped})" if run.stopped else ""),
+            model.depth,
+            run.steps,
+            run.seconds,
+            score,
+        )
+        for name, run in runs.items()
+    ]
+    stages[-1] = replace(stages[-1], kept=True)
+    details = {
+        "marks": sum(map(len, find_marks(splits.train))),
+        "guessed_images": sum(map(are_guessed, training.marks)),
+        "scale": model.contract.windows and model.contract.windows.scale,
+        "learned_validation": everything,
+    }
+    outcome = Outcome(
+        lowered(training.objective.looking_twice(), validated.further_drop),
+        plan.model,
+        tuple(stages),
+        sum(run.steps for run in runs.values()),
+        training.batch_size,
+        details,
     )
-    return shifts
+    held_out = [validated.held_out]
+    return finish(outcome, splits, recipe, held_out, [familiar], calibration=validated.calibration)
+
+
+class _Training:
+    """`images` holds the training images, then the validation images. The model learns in place."""
+
+    def __init__(
+        self, plan: WindowPlan, splits: Splits, recipe: Recipe, deadline: Deadline, state: RunState
+    ) -> None:
+        self.plan, self.splits, self.recipe = plan, splits, recipe
+        self.deadline, self.state, self.device = deadline, state, state.distributed.device
+        self.model, self.images = plan.model.looking(None).copy(), splits.train + splits.validation
+        self.task, self.batch_size = task_of(self.model.contract), recipe.batch_size or 8
+        self.marks: list[Sequence[Mark]] = [*find_marks(self.images)]
+        for index in self.unmarked(len(self.images)):
+            self.marks[index] = as_marks(plan.guesses.get(str(self.images.paths[index]), ()))
+        self.frames = self._frames()
+        self.validation = balanced_subset(
+            splits.validation, self._count("validation", _VALIDATION_SHARE, 5000)
+        )
+        good = np.array(splits.train.labels) == splits.train.normal
+        anchors = balanced_sample(good, self._count("anchors", 0.02, _ANCHORS))
+        self.anchors = splits.train.subset(anchors.tolist())
+        sample = balanced_sample(
+            self.task.scoring.targets(splits.train, self.model.contract.labels), 32
+        )
+        channels = 1 if self.frames.are_grey(sample.tolist()) else self.model.contract.channels
+        self.objective = PatchObjective(
+            self.model,
+            ScreenNetwork(channels, recipe.seed),
+            augmented=recipe.augment != "none",
+            exclusive=self.task.learning.EXCLUSIVE,
+            max_drop=recipe.max_drop,
+            owed=plan.overrun,
+            distributed=state.distributed,
+        )
+
+    def unmarked(self, among: int) -> list[int]:
+        """Of the first images, those with a defect that nobody marked."""
+        given = find_marks(self.images)
+        return [index for index in range(among) if not self._explained(index, given[index])]
+
+    def first_phase(self, share: float, *, guessing: bool, anchored: bool) -> Run:
+        count, vetted_on = len(self.splits.train), None
+        if self.recipe.augment != "none":
+            held = range(count, len(self.images))
+            vetted_on = _Windows.of(self.frames, [at for at in held if self._explained(at)])
+        weights = self._weights(np.arange(len(self.images)) < count)
+        rounds = (0.15, 0.35, 0.55, 0.75) if share == 1 else (0.2, 0.45, 0.7)
+        reserve = self._validating_seconds() + guessing * _GUESSING_SHARE * min(
+            self.deadline.left, 1e9
+        )
+        reserve += anchored * 2 * len(self.anchors) * self.plan.seconds_a_frame
+        phase = Phase(self.frames, weights, rounds, vetted_on=vetted_on)
+        run = self._run("windows", phase, share, share * (self._spare() - reserve))
+        if anchored or share == 1:
+            sharpen(self.model)
+        return run
+
+    def second_phase(self, share: float, unmarked: list[int], *, everything: bool) -> Run:
+        guesses = self.state.remember("guesses", lambda: self._guesses(unmarked))
+        for index, guessed in guesses.items():
+            self.marks[index] = as_marks(guessed) or self.marks[index]
+        frames = self._frames() if guesses else self.frames
+        seen = np.arange(len(self.images)) < len(self.splits.train)
+        weights = self._weights(np.where(seen, 1, _NEWCOMERS * everything))
+        anchoring = len(self.anchors) * self.plan.seconds_a_frame
+        reserve = anchoring if everything else self._validating_seconds()
+        phase = Phase(frames, weights, (0.1, 0.5), _SECOND_RATE)
+        return self._run("second phase", phase, share, self._spare() - reserve)
+
+    def validate(self) -> _Validated:
+        model, dataset = self.objective.looking_twice(), self.validation
+        contract, scoring = model.contract, self.task.scoring
+        targets, learned = (
+            scoring.targets(p, contract.labels) for p in (dataset, self.splits.train)
+        )
+        logits = read_logits(model, dataset, self.device)[0]
+        if drop := further_drop(model, dataset, logits, targets, self.device):
+            model = lowered(model, drop)
+            logits = read_logits(model, dataset, self.device)[0]
+        # With its marks painted out a defective frame is good. The threshold must pass those too,
+        # or it would settle where whatever comes with a defect is enough.
+        rows = enumerate(zip(dataset.label_sets, find_marks(dataset), strict=True))
+        whole = [at for at, (own, marks) in rows if set(own) == {mark.label for mark in marks}]
+        few = balanced_subset(dataset.subset(whole), _MOST_PAINTED) if whole else dataset.subset([])
+        painted = painted_logits(model, few, self.device)
+        good = learned[[self.splits.train.labels.index(contract.normal or "")] * len(painted)]
+        both = np.concatenate([logits, painted]), np.concatenate([targets, good])
+        calibration = calibrate_frames(*both, learned, contract)
+        return _Validated(HeldOut(logits, targets, dataset.groups), calibration, drop)
+
+    def anchor_logits(self) -> Floats:
+        return read_logits(self.objective.looking_twice(), self.anchors, self.device)[0]
+
+    def _run(self, name: str, phase: Phase, share: float, seconds: float) -> Run:
+        marks = sum(1 if are_guessed(own) else len(own) for own in self.marks)
+        windows = np.clip(_WINDOWS_A_MARK * marks, _FEWEST_WINDOWS, _MOST_WINDOWS)
+        least = STEP_COST * self.batch_size * self.plan.seconds_each
+        seconds = self.state.remember(f"{name} seconds", lambda: max(seconds, least))
+        schedule = Plan(
+            examples=len(self.images),
+            batch_size=self.batch_size,
+            steps=max(round(share * (self.recipe.steps or windows // self.batch_size)), 1),
+            seconds=None if math.isinf(self.deadline.left) else seconds,
+            seed=2 * self.recipe.seed + (name != "windows"),
+            weights=phase.weights,
+        )
+        self.objective.begin(phase)
+        return run_loop(
+            self.objective,
+            schedule,
+            description="Training on windows",
+            device=self.state.distributed.kind,
+            checkpoint=self.state.file(name),
+        )
+
+    def _guesses(self, unmarked: list[int]) -> dict[int, list[Guessed]]:
+        """Those that have no guess yet come first, if there is not time for all."""
+        waiting = sorted(unmarked, key=lambda index: (bool(self.marks[index]), hash((index, 1))))
+        chosen = waiting[: self._count("guessed", 2.5 * _GUESSING_SHARE, len(waiting))]
+        model, paths = self.objective.looking_twice(), [self.images.paths[at] for at in chosen]
+        results = read_frames(model, paths, self.device, "Guessing marks")
+        return {
+            index: guessed_from(result, self.images.label_sets[index], model.contract)
+            for index, result in zip(chosen, results, strict=True)
+        }
+
+    def _count(self, name: str, share: float, most: int) -> int:
+        """How many frames that share of the time left can read."""
+        affordable = share * self.deadline.left / self.plan.seconds_a_frame
+        return self.state.remember(name, lambda: int(min(max(affordable, 32), most)))
+
+    def _spare(self) -> float:
+        return min(self.deadline.left, 1e9) - 2.6 * _FAMILIAR * self.plan.seconds_each - 1
+
+    def _validating_seconds(self) -> float:
+        painted = min(sum(map(bool, find_marks(self.validation))), _MOST_PAINTED)
+        return 1.2 * (len(self.validation) + 1.5 * painted) * self.plan.seconds_a_frame
+
+    def _frames(self) -> Frames:
+        return Frames(self.images.paths, [*self.marks], self.model.contract, self.state.folder)
+
+    def _explained(self, index: int, marks: Sequence[Mark] | None = None) -> bool:
+        """Whether each defect of an image has a mark. Otherwise no patch is known to be clean."""
+        marked = {mark.label for mark in (self.marks[index] if marks is None else marks)}
+        return set(self.images.label_sets[index]) <= {self.images.normal, *marked}
+
+    def _weights(self, emphasis: NDArray[np.float64] | NDArray[np.bool_]) -> list[float]:
+        usable = emphasis * np.array([*map(self._explained, range(len(self.images)))])
+        sets, good = self.images.label_sets, np.array(self.images.labels) == self.images.normal
+        counts = Counter(name for at in np.flatnonzero(usable) for name in sets[int(at)])
+        rarest = np.array([max(min(map(counts.__getitem__, own)), 1) for own in sets])
+        weights = usable * rarest**-_BALANCE
+        totals = np.where(good, weights[good].sum(), weights[~good].sum())
+        return [*weights * np.where(good, _GOOD_SHARE, 1 - _GOOD_SHARE) / totals.clip(min=1e-12)]
 
 
 class _Windows(Examples):
@@ -188,12 +275,14 @@ class _Windows(Examples):
         self._places = np.arange(len(truth))
 
     @classmethod
-    def of(cls, frames: Frames) -> "_Windows | None":
+    def of(cls, frames: Frames, indices: Sequence[int]) -> "_Windows | None":
         contract, random = frames.contract, np.random.default_rng(0)
         places = [
             (contract.labels.index(label or ""), index, at)
-            for index, marks in enumerate(frames.marks)
-            for at, label in enumerate([mark.label for mark in marks] or [contract.normal])
+            for index in indices
+            for at, label in enumerate(
+                [mark.label for mark in frames.marks[index]] or [contract.normal]
+            )
         ]
         chosen = [places[at] for at in balanced_sample([p[0] for p in places], _VETTED_WINDOWS)]
         pixels = []
