@@ -19,7 +19,7 @@ CELL = 16
 """The side, in the model's pixels, of the square that each of the network's scores is about."""
 ALL_READ_UP_TO = 8
 """A frame of so few windows would gain little, so all of them are read."""
-_FEWEST, _LEAST_SHARE = 2, 0.02
+_FEWEST = 3
 """The best windows are read whatever they score, so that a good frame has a score too."""
 _TILE, _TILE_OVERLAP = Size(512, 1024), 2 * CELL
 
@@ -56,8 +56,7 @@ def chosen_windows(scores: Floats, look: FirstLook) -> list[int]:
     """The indices, in order, of the windows that deserve the encoder."""
     count = len(scores)
     if count > ALL_READ_UP_TO:
-        fewest = 1 + max(_FEWEST, math.ceil(_LEAST_SHARE * count))
-        count = max(int((scores >= look.threshold).sum()), fewest)
+        count = max(int((scores >= look.threshold).sum()), _FEWEST)
     return sorted(np.argsort(-scores, kind="stable")[: min(count, look.most or count)].tolist())
 
 

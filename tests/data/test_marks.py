@@ -170,3 +170,12 @@ def test_a_thousands_separator_is_not_taken_for_decimals(tmp_path):
         read_dataset(data)
     write(data, "path,x,y,w,h\na.png,1.25,0.125,9.752,9")
     assert found(data) == {"a": ("defect", [("defect", (1.25, 0.12, 11, 9.12))])}
+
+
+def test_masks_that_are_black_on_white_are_named(tmp_path):
+    data = table(tmp_path, ["good", "dent", "dent", "dent"])
+    data.write_text("".join(row.rsplit(",", 4)[0] + "\n" for row in data.read_text().splitlines()))
+    for number in (1, 2, 3):
+        save_mask(tmp_path / "masks" / f"{number}.png", (0, (5, 5, 12, 12)), background=255)
+    with pytest.raises(InputError, match="black on white, invert them"):
+        read_dataset(data)

@@ -128,8 +128,10 @@ def test_sizes_to_try_ascend_on_the_grid_within_the_image(image, patch):
 
 
 def test_sizes_to_try_take_the_images_shape():
-    tried = sizes_to_try([Size(1280, 512)], Size(16, 16), Size(224, 224))
-    assert tried == [Size(352, 144), Size(496, 208), Size(640, 256)]
+    frames, patch, source = [Size(1280, 512)], Size(16, 16), Size(224, 224)
+    in_time = sizes_to_try(frames, patch, source, most_area=3.3 * 224**2)
+    assert in_time == [Size(352, 144), Size(480, 192), Size(640, 256)]
+    assert sizes_to_try(frames, patch, source)[::3] == [Size(352, 144), Size(1280, 512)]
 
 
 def test_a_size_the_wrong_way_round_is_pointed_out():

@@ -5,12 +5,13 @@ from itertools import pairwise
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image
 
 from tests.tiny import tiny_model
-from vitfit.contract import Windows
+from vitfit.contract import FirstLook, Windows
+from vitfit.first_look import chosen_windows
 from vitfit.geometry import Size
 from vitfit.heatmap import heat_picture
 from vitfit.images.decode import Box, Decoded
@@ -109,3 +110,50 @@ def test_painting_removes_a_mark_and_keeps_the_rest():
     assert painted[marked].min() > 90 and painted[marked].std() > 8
     assert (painted[:40] == pixels[:40]).all() and (painted[:, 100:] == pixels[:, 100:]).all()
     assert painted_out(decoded, np.ones_like(marked)) is None
+
+
+class InkScreen:
+    """Each cell's score is its strongest colour."""
+
+    grey = False
+
+    def single_threaded(self):
+        return self
+
+    def run(self, pixels):
+        colour = np.ptp(pixels, axis=2).astype(np.float32)
+        colour = np.pad(colour, [(0, -side % 16) for side in colour.shape])
+        return colour.reshape(len(colour) // 16, 16, -1, 16).max(axis=(1, 3)) / 32 - 4
+
+
+def looking_twice(scale, **look):
+    session = InkSession(scale)
+    session.contract = session.contract.looking(FirstLook(threshold=0, drop=1, **look))
+    return Pipeline(session, screen=InkScreen())
+
+
+@settings(max_examples=12)
+@given(st.integers(0, 584), st.integers(0, 1184), st.sampled_from([0.5, 1]))
+def test_looking_twice_gives_the_same_answer_from_few_windows(tmp_path_factory, top, left, scale):
+    box = (left, top, left + 16, top + 16)
+    path = photo(tmp_path_factory.mktemp("frame") / "a.bmp", (600, 1200), hole=box)
+    once, twice = Pipeline(InkSession(scale)).read(path), looking_twice(scale).read(path)
+    assert twice.answer == once.answer
+    assert len(twice.views.boxes) < len(once.views.boxes) / 5
+
+
+def test_a_frame_full_of_defects_reads_no_more_than_the_limit(tmp_path):
+    path = photo(tmp_path / "a.png", (400, 700), stain=(0, 0, 700, 400))
+    assert len(looking_twice(1).read(path).views.boxes) > 90
+    limited = looking_twice(1, most=5).read(path)
+    assert (len(limited.views.boxes), limited.answer.label) == (5, "stain")
+
+
+@given(st.lists(st.floats(-9, 9), max_size=60), st.none() | st.integers(2, 70))
+def test_the_whole_view_and_the_best_windows_are_always_read(scores, most):
+    scores = np.array([np.inf, *scores])
+    chosen = chosen_windows(scores, FirstLook(threshold=0, drop=1, most=most))
+    skipped = np.delete(scores, chosen)
+    assert chosen[0] == 0 and min(len(scores), most or 3, 3) <= len(chosen) <= (most or 99)
+    assert skipped.max(initial=-9) <= scores[chosen].min()
+    assert len(chosen) == most or (skipped < 0).all()

@@ -1,6 +1,7 @@
 """Copies and frames are found by their detail, and images that only share their tones are not."""
 
 import numpy as np
+import pytest
 from PIL import Image
 
 from tests.pictures import scene, write_table
@@ -8,6 +9,7 @@ from vitfit.data.dataset import read_dataset
 from vitfit.data.leaks.duplicates import find_leaks
 from vitfit.data.splits import prepare_splits
 from vitfit.data.survey import survey
+from vitfit.errors import InputError
 
 
 def table_of(folder, name, pictures):
@@ -59,3 +61,17 @@ def test_different_parts_under_a_fixed_camera_are_no_leak(tmp_path):
     grains = np.kron(random.normal(0, 4, (36, 48, 64, 1)), np.ones((4, 4, 1)))
     parts = [rig + index % 4 * 5 + grain for index, grain in enumerate(grains)]
     assert leaks_between(tmp_path, parts[:24], parts[24:]) == []
+
+
+@pytest.mark.parametrize("one_design", [True, False])
+def test_many_matches_are_left_out_only_if_their_labels_differ(tmp_path, one_design):
+    seen = [scene(seed) for seed in range(40)]
+    alike = seen[20:28] if one_design else seen[:8]
+    tested = [np.asarray(each) * 0.9 for each in alike] + [scene(seed) for seed in range(50, 72)]
+    train, test = table_of(tmp_path, "train", seen), table_of(tmp_path, "test", tested)
+    if one_design:
+        splits = prepare_splits(train, test=test, hold_out_test=True)
+        assert len(splits.train) + len(splits.validation) == 32
+    else:
+        with pytest.raises(InputError, match="8 test image"):
+            prepare_splits(train, test=test, hold_out_test=True)

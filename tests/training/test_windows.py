@@ -2,14 +2,22 @@
 
 import csv
 import json
+from itertools import product
 
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from PIL import Image
 
 import vitfit
+from tests.tiny import tiny_model
 from vitfit.data.dataset import read_dataset
+from vitfit.evaluation.localisation import localise
+from vitfit.geometry import Size
+from vitfit.training.windows.calibration import calibrate_frames, carried_over
 from vitfit.training.windows.scale import is_marked, scale_for
+from vitfit.workflows.opening import open_pipeline
 
 INKS = {"clean": None, "hole": (200, 0, 0), "stain": (0, 0, 200)}
 SIZE = (160, 272)
@@ -98,3 +106,89 @@ def test_the_scale_follows_the_marks(tmp_path):
     large = read_dataset(draw(tmp_path, "large.csv", 3, side=112), group="sheet")
     assert (scale_for(small, 16), scale_for(large, 16)) == (1, 0.25)
     assert is_marked(small) and not is_marked(small.subset([1, 2]))
+
+
+def test_image_labels_alone_find_the_scale_and_the_place(pretrained, tmp_path):
+    data, test = (
+        draw(tmp_path, "train.csv", 24, boxed=0, side=5),
+        draw(tmp_path, "test.csv", 10, 1, side=5),
+    )
+    trained = vitfit.train(
+        pretrained, data, tmp_path / "out", group="sheet", size="auto", steps=250
+    )
+    assert vitfit.load(trained.path).contract.windows
+    verdict = vitfit.gate(trained.path, data=test)
+    assert verdict.evidence.candidate.evaluation.balanced_accuracy.value > 90
+    dataset, pipeline = read_dataset(test, group="sheet"), open_pipeline(trained.path)
+    assert localise(pipeline, dataset, [Size(*SIZE)] * len(dataset)).on_a_mark.value >= 90
+
+
+def test_labels_that_no_patch_explains_leave_the_whole_frame(pretrained, tmp_path):
+    data = draw(tmp_path, "train.csv", 24, boxed=0, side=0)
+    trained = vitfit.train(pretrained, data, tmp_path / "out", group="sheet", size="auto", steps=2)
+    assert vitfit.load(trained.path).contract.windows is None
+
+
+def large_sheet(path, blots):
+    """Paper like the training images', sixteen times as large."""
+    random = np.random.default_rng(5)
+    pixels = np.kron(random.integers(150, 200, (80, 136, 1)), np.ones((8, 8, 3)))
+    pixels += random.normal(0, 3, pixels.shape)
+    for top, left in blots:
+        pixels[top : top + 12, left : left + 12] = INKS["hole"]
+    Image.fromarray(pixels.clip(0, 255).astype(np.uint8)).save(path)
+    return path
+
+
+def test_the_first_look_skips_most_of_a_large_frame_and_keeps_its_defects(fitted, tmp_path):
+    blots = [(30, 1000), (505, 333)]
+    path, data = large_sheet(tmp_path / "a.png", blots), fitted.path.parent / "train.csv"
+    every = vitfit.optimize(fitted.path, tmp_path / "every", data=data, max_drop=0, time="1m")
+    assert not (every.path / "first_look.onnx").exists()
+    once, twice = (open_pipeline(bundle).read(path) for bundle in (every.path, fitted.path))
+    assert len(twice.views.boxes) < len(once.views.boxes) / 4
+    for result in (once, twice):
+        corners = sorted(region.box[1::-1] for region in result.answer.regions[:2])
+        assert np.abs(np.subtract(corners, blots)).max() < 20
+    weights = open_pipeline(vitfit.load(fitted.path)).read(path)
+    assert weights.views.boxes == twice.views.boxes
+
+
+def test_a_latency_budget_limits_the_windows_of_a_crowded_frame(fitted, tmp_path):
+    data = fitted.path.parent / "train.csv"
+    result = vitfit.optimize(fitted.path, tmp_path / "out", data=data, max_latency="0.01ms")
+    assert not result.met and "at most 2 windows" in result.chosen.name
+    crowded = large_sheet(tmp_path / "a.png", product(range(0, 600, 50), range(0, 1000, 50)))
+    assert len(open_pipeline(fitted.path).read(crowded).views.boxes) > 80
+    assert len(open_pipeline(result.path).read(crowded).views.boxes) == 2
+
+
+def test_with_few_objects_the_validation_images_are_learned_last(fitted):
+    (step,) = (each for each in vitfit.load(fitted.path).history if each.action == "train")
+    assert step.details["learned_validation"] and step.details["guessed_images"] > 10
+    assert [stage["name"] for stage in step.details["stages"]][-1] == "windows, all objects"
+
+
+def six_classes():
+    labels = ("good", *"abcde")
+    return tiny_model(labels=labels, head="patch").contract.changed(normal="good")
+
+
+def test_many_kinds_of_defect_do_not_outvote_the_good_parts():
+    random, truth = np.random.default_rng(0), np.repeat(range(6), [500, *[100] * 5])
+    logits = np.full((len(truth), 6), -9, np.float32)
+    logits[:, 0] = 0
+    logits[range(len(truth)), np.maximum(truth, 1)] = random.normal(3 + 2.6 * (truth > 0))
+    flagged = calibrate_frames(logits, truth, truth, six_classes()).applied(logits).argmax(1) > 0
+    assert flagged[truth == 0].mean() == pytest.approx(0.1, abs=0.03)
+    assert flagged[truth > 0].mean() == pytest.approx(0.9, abs=0.03)
+
+
+@given(st.floats(0.6, 1.8), st.floats(-5, 5))
+def test_a_model_that_learned_more_is_given_its_earlier_margins(gain, shift):
+    good = np.arange(40) < 20
+    before = np.random.default_rng(0).normal(4.0 * ~good[:, None], size=(40, 6))
+    before[:, 0] = 0
+    after = gain * before + shift * (np.arange(6) > 0)
+    temperature, shifts = carried_over(before, after, good, six_classes())
+    assert after / temperature + shifts == pytest.approx(before, abs=1e-4)

@@ -23,7 +23,7 @@ from vitfit.training.recipe import DEFAULT_TIME, Recipe
 from vitfit.workflows.gate import BASELINE, model_to_replace, run_gate
 from vitfit.workflows.inherited import RecipeOptions, given_policy, inherited_policy, under_policy
 from vitfit.workflows.loaded_model import histories_of, load_for_evaluation
-from vitfit.workflows.opening import as_bundle, encoder_for, open_pipeline, resolved
+from vitfit.workflows.opening import LARGER_ENCODER, as_bundle, encoder_for, open_pipeline, resolved
 
 
 @dataclass(frozen=True)
@@ -86,7 +86,7 @@ def fit(
         raise InputError("fit times a model, so it runs alone: use torchrun with vitfit train")
     check_drop(max_drop)
     recipe = recipe if max_drop is None else replace(recipe, max_drop=max_drop)
-    model, output = encoder_for(model), Path(output)
+    any_encoder, model, output = model == "auto", encoder_for(model), Path(output)
     bundle.check_destination(
         output, overwrite=overwrite, inputs=(model, data, test, against, compare)
     )
@@ -150,9 +150,16 @@ def fit(
             plan = plan_windows(
                 experiment, source, deadline, frames_read=frames, budget_ms=budget_ms
             )
+        if any_encoder and not plan and policy.max_latency_ms is None:
+            source = experiment.choose_encoder(source, LARGER_ENCODER, deadline)
+            model = source.history[0].source or model
         keeps_size = retrains and not source.contract.windows
         wanted = size or (None if keeps_size else "auto")
-        sizes = [plan.model.contract.size] if plan else experiment.sizes_for(source, wanted, crop)
+        sizes = (
+            [plan.model.contract.size]
+            if plan
+            else experiment.sizes_for(source, wanted, crop, deadline)
+        )
         agenda, timing_seconds = schedule_fit(
             experiment,
             source,
@@ -169,10 +176,11 @@ def fit(
         run = FitRun(experiment, source, agenda, policy, max_drop, device)
         chosen_size, size_trials = experiment.choose_size(source, sizes, crop, agenda.start("size"))
         if plan:
-            best, others = run.train_windows(plan), list[FittedModel]()
+            best, own_baseline = run.train_windows(plan, with_baseline=baseline is None)
+            others = list[FittedModel]()
         else:
             best, others = run.within_budget(run.train("model", chosen_size, crop))
-        own_baseline = None if baseline else run.baseline_for(best)
+            own_baseline = None if baseline else run.baseline_for(best)
         if free and own_baseline and run.favours(own_baseline, best):
             best, others, own_baseline = own_baseline, [best, *others], None
         trained_rival = run.train_rival(rival, best) if rival else None

@@ -16,7 +16,7 @@ from vitfit.report.records import Report, SizeTrial
 from vitfit.training.recipe import DEFAULT_TIME, Recipe
 from vitfit.workflows.inherited import RecipeOptions, inherited_policy, under_policy, with_policy
 from vitfit.workflows.loaded_model import histories_of
-from vitfit.workflows.opening import as_bundle, encoder_for, resolved
+from vitfit.workflows.opening import LARGER_ENCODER, as_bundle, encoder_for, resolved
 
 _WRITING_SECONDS = 5
 
@@ -69,7 +69,7 @@ def train(
     if teacher and recipe.unfreeze == "none":
         raise InputError("a teacher teaches only unfrozen blocks: leave out --unfreeze none")
     wanted = size if size in (None, "auto") else parse_size(size)
-    model = encoder_for(model)
+    any_encoder, model = model == "auto", encoder_for(model)
     start, teacher_source = resolved(model, wanted), resolved(teacher) if teacher else None
     bundle.check_destination(output, overwrite=overwrite, inputs=(model, data, teacher))
     origin = as_bundle(start)
@@ -91,6 +91,7 @@ def train(
     from vitfit.report.write import write_report
     from vitfit.runtimes.saving import save_bundle
     from vitfit.training.run_state import model_digest
+    from vitfit.training.windows.scale import is_marked
     from vitfit.workflows.experiment import open_experiment
     from vitfit.workflows.windows import plan_windows
 
@@ -106,12 +107,17 @@ def train(
     ) as experiment:
         deadline = deadline.sooner(_WRITING_SECONDS)
         plan, trials = None, tuple[SizeTrial, ...]()
-        if wanted in (None, "auto") and not (crop or guide):
+        # With no size, a named model keeps its own, unless marks or its own windows say otherwise.
+        free = any_encoder or is_marked(splits.train) or source.contract.windows
+        if (wanted == "auto" or (wanted is None and free)) and not (crop or guide):
             plan = plan_windows(experiment, source, deadline, frames_read=len(splits.validation))
         if plan:
             trained = experiment.train_windows(plan, deadline)
         else:
-            sizes = experiment.sizes_for(source, wanted, crop)
+            if any_encoder:
+                source = experiment.choose_encoder(source, LARGER_ENCODER, deadline)
+                model = source.history[0].source or model
+            sizes = experiment.sizes_for(source, wanted, crop, deadline)
             each = experiment.seconds_each(source, sizes[-1])
             least = experiment.least_seconds(each) * (2 if guide else 1)
             lead = experiment.run_state.distributed.lead

@@ -17,6 +17,7 @@ from vitfit.compression.guide import Guides, fit_guides
 from vitfit.compression.reduced import Reduced, can_reduce, merging_blocks, schedule
 from vitfit.compression.serving_calibration import open_graph, passes_needed
 from vitfit.compression.teachers import TeacherEnsemble, at_trained_grid
+from vitfit.compression.window_limit import within_latency
 from vitfit.data.dataset import Dataset
 from vitfit.deadline import Deadline
 from vitfit.evaluation.latency import RUNS_FOR, time_pipelines
@@ -108,6 +109,14 @@ class CandidateBuilder:
         )
         run = run_loop(objective, plan, description="Self-distillation", device=self.config.device)
         return self.attempt(replace(compression, recovery_steps=run.steps), model), model
+
+    def with_window_limit(self, candidate: Candidate, budget_ms: float) -> Candidate:
+        """The same file, reading no more windows than the budget allows. So does `model` now."""
+        graph = self.graph(self.candidates.index(candidate))
+        self.model = within_latency(self.model, graph, self._paths, budget_ms)
+        look, pipeline = self.model.contract.first_look, self._written(graph)
+        compression = replace(candidate.compression, most_windows=look.most if look else None)
+        return self._add(compression, pipeline, self.estimator.loss(pipeline))
 
     def time_in_turns(self, finalists: Sequence[int]) -> None:
         """Time these candidates again side by side, as the machine's load may have changed."""

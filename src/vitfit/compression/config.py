@@ -31,6 +31,7 @@ class CompressionConfig:
     recovery_steps: int = 0
     """Steps of self-distillation."""
     float_layers: int = 0
+    most_windows: int | None = None
 
     @property
     def name(self) -> str:
@@ -41,6 +42,7 @@ class CompressionConfig:
             f"{self.blocks} blocks": self.blocks,
             f"merging to {self.share:.0%}": self.share < 1,
             "recovered": self.recovery_steps,
+            f"at most {self.most_windows} windows": self.most_windows,
         }
         return ", ".join(part for part, present in parts.items() if present)
 

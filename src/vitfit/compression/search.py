@@ -134,6 +134,17 @@ class _Search:
         )
 
     def choose(self) -> Candidate:
+        if self.budget_ms is None or not self.model.contract.first_look:
+            return self._choose_file()
+        # The faster the file, the more windows fit into the budget.
+        budget_ms, self.budget_ms = self.budget_ms, None
+        fastest = self._choose_file()
+        self.budget_ms, tried = budget_ms, self.builder.candidates
+        limited = self.builder.with_window_limit(fastest, budget_ms)
+        tried[-1] = limited.changed(rejected=self._fault(limited))
+        return tried[-1]
+
+    def _choose_file(self) -> Candidate:
         self._explore()
         tried = self.builder.candidates
         accurate = [index for index, each in enumerate(tried) if index and self._accurate(each)]

@@ -25,6 +25,7 @@ from vitfit.task import Calibration, task_of
 from vitfit.tasks.thresholds import no_higher
 from vitfit.training.record import learned_validation
 
+_FEW_FRAMES = 32
 _FAMILIAR = 100
 """How many training images join the held-out ones in the familiarity check."""
 
@@ -40,7 +41,13 @@ def passes_needed(model: Model, config: SearchConfig) -> int:
     if model.head == "none" or not (trained or model.contract.thresholds):
         return 0
     familiar = 0 if model.contract.windows else min(len(config.learn_from), _FAMILIAR)
-    return 2 * len(config.held_out) + familiar
+    return 2 * len(_to_calibrate_on(model, config)) + familiar
+
+
+def _to_calibrate_on(model: Model, config: SearchConfig) -> Images:
+    """Frames of windows are slow to read, and without a threshold a few will do."""
+    few = model.contract.windows and not (model.contract.thresholds or config.min_recall)
+    return sample_of(config.held_out, _FEW_FRAMES) if few else config.held_out
 
 
 def calibrated(
@@ -50,7 +57,8 @@ def calibrated(
 
     `reference` is None if `graph` computes the same as the weights.
     """
-    contract, task, held_out = model.contract, task_of(model.contract), config.held_out
+    contract, task = model.contract, task_of(model.contract)
+    held_out = _to_calibrate_on(model, config)
     logits, embeddings, descriptions = _read(graph, model, held_out)
     expected = _read(reference, model, held_out)[0] if reference else logits
     if isinstance(held_out, Dataset):
@@ -68,7 +76,7 @@ def calibrated(
 
     familiarity = model.attachments.get(PYTORCH.familiarity_file)
     if familiarity and reference:
-        few = sample_of(config.learn_from, _FAMILIAR)
+        few = sample_of(config.learn_from, _FAMILIAR * (2 if contract.windows else 1))
         _, more_embeddings, more_descriptions = _read(graph, model.without_windows(), few)
         familiarity = Familiarity.fit(
             np.concatenate([embeddings, more_embeddings]),

@@ -261,7 +261,9 @@ def _labels_differ(leaks: Sequence[Leak], source: _Images, held: _Images) -> boo
     seen, tested = (
         dict(zip(each.prints.names, each.dataset.labels, strict=True)) for each in (source, held)
     )
-    differing = sum(leak.kind == "copy" and seen[leak.seen] != tested[leak.tested] for leak in leaks)
+    differing = sum(
+        leak.kind == "copy" and seen[leak.seen] != tested[leak.tested] for leak in leaks
+    )
     return differing > len(leaks) / 4
 
 

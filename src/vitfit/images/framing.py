@@ -10,7 +10,7 @@ from vitfit.contract import Contract, Crop
 from vitfit.geometry import Size
 
 _WIDE_VARIATION = 1.5
-_AREA_STEPS = (1, 2, 3.3)
+_MOST_SIZES = 4
 
 
 def scaled_size(image: Size, contract: Contract) -> Size:
@@ -64,11 +64,16 @@ def crop_to_learn_with(contract: Contract, sizes: Sequence[Size]) -> Crop:
     return "pad" if wide / slim > _WIDE_VARIATION else "stretch"
 
 
-def sizes_to_try(sizes: Sequence[Size], patch: Size, source_size: Size) -> list[Size]:
+def sizes_to_try(
+    sizes: Sequence[Size], patch: Size, source_size: Size, most_area: float = math.inf
+) -> list[Size]:
     """Ascending sizes in the images' shape, from the source's area up to what the images hold."""
     aspect = float(np.median(_aspects(sizes)))
-    available = float(np.quantile([math.prod(size) for size in sizes], 0.75))
-    areas = [min(step * math.prod(source_size), available) for step in _AREA_STEPS]
+    largest = min(float(np.quantile([math.prod(size) for size in sizes], 0.75)), most_area)
+    least = min(math.prod(source_size), largest)
+    areas = np.geomspace(
+        least, largest, min(1 + round(math.log2(largest / least) + 0.2), _MOST_SIZES)
+    )
     candidates: list[Size] = []
     for area in areas:
         size = size_on_grid(area, aspect, patch)

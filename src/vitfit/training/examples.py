@@ -126,6 +126,21 @@ class Examples:
         return distributed.agree((min(laps) + decoding) / len(few))
 
 
+class JoinedExamples(Examples):
+    """Two sets in one frame, read from their own caches."""
+
+    def __init__(self, first: Examples, second: Examples) -> None:
+        self.contract, self.task, self._parts = first.contract, first.task, (first, second)
+        self.truth = np.concatenate([first.truth, second.truth])
+        self._places = np.arange(len(self.truth))
+
+    def pixels(self, indices: Sequence[int]) -> Pixels:
+        (first, second), places = self._parts, self._places[list(indices)].tolist()
+        return np.stack(
+            [first[at] if at < len(first) else second[at - len(first)] for at in places]
+        )
+
+
 @contextmanager
 def reading(module: nn.Module, device: torch.device) -> Iterator[None]:
     """Run `module` on the device in mixed precision, without gradients."""

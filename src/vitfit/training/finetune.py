@@ -1,10 +1,12 @@
 """From a pretrained encoder to a classifier: a linear probe, then unfreezing in stages."""
 
+import math
 from dataclasses import asdict, replace
 from functools import partial
 from typing import Any
 
 import numpy as np
+import torch
 
 from vitfit.data.splits import Splits
 from vitfit.deadline import Deadline
@@ -12,14 +14,20 @@ from vitfit.errors import InputError
 from vitfit.familiarity import describe
 from vitfit.images.preprocess import Pixels
 from vitfit.models.model import Model
-from vitfit.models.surgery import plain_vit_args, shortened, with_distillation_token, with_head
+from vitfit.models.surgery import (
+    fold_calibration,
+    plain_vit_args,
+    shortened,
+    with_distillation_token,
+    with_head,
+)
 from vitfit.runtime import Floats
 from vitfit.task import has_task_of, task_name_for
-from vitfit.training.budget import Budget
+from vitfit.training.budget import FINAL, Budget
 from vitfit.training.cache import spare_bytes
-from vitfit.training.examples import Examples
+from vitfit.training.examples import Examples, JoinedExamples
 from vitfit.training.finishing import Familiar, HeldOut, Outcome, Trained, finish
-from vitfit.training.folds import scarce_folds
+from vitfit.training.folds import has_few_objects, scarce_folds
 from vitfit.training.labels import LabelObjective
 from vitfit.training.loop import Plan, Run, run_loop
 from vitfit.training.probe import Probe, Tap, best_probe, feature_bytes, run_probes, taps_to_try
@@ -36,6 +44,7 @@ _STAGES: dict[Unfreeze, tuple[Unfreeze, ...]] = {
 }
 _RATE_CUT = 0.25
 """A stage that loses half of the lead over chance is undone, and learning rates are cut to this."""
+_FINAL_RATE = 0.4
 _CLEARLY_BETTER = 10.0
 """In points. A new head must gain this much to take the place of one that knows the classes."""
 _FAMILIAR = 200
@@ -86,7 +95,13 @@ def finetune(
         own = tuning.held_out(outcome.model, tuning.validation)
         return finish(outcome, splits, recipe, [own], inherited=inherited)
     own, validated = tuning.read(outcome.model, tuning.all_validation)
-    _, learned = tuning.read(outcome.model, tuning.train.sample(tuning.familiar))
+    anchors = tuning.train.sample(tuning.familiar)
+    if final := tuning.with_validation(outcome, unfrozen, anchors):
+        outcome, validated = (
+            final,
+            tuning.read(final.model, tuning.all_validation.sample(len(anchors)))[1],
+        )
+    _, learned = tuning.read(outcome.model, anchors)
     return finish(outcome, splits, recipe, [own, *others], [validated, learned], inherited)
 
 
@@ -114,7 +129,7 @@ class _FineTuning:
             recipe = replace(recipe, head="plain")
         self.keeps_head = knows_classes(model, splits) and recipe.head in ("auto", model.head)
         model = replace(model, contract=model.contract.changed(task=task_name_for(splits.train)))
-        self.source, self.recipe, self.teacher = model, recipe, teacher
+        self.source, self.recipe, self.teacher, self.rate_scale = model, recipe, teacher, 1.0
         self.run_state, self.distributed = run_state, run_state.distributed
         self.labels = model.contract.labels if self.keeps_head else splits.train.classes
         contract = model.contract.changed(
@@ -125,14 +140,15 @@ class _FineTuning:
         unvetted = recipe.augment == "auto" and not self.train.task.learning.EXCLUSIVE
         self.policy = AugmentationPolicy("none" if unvetted else recipe.augment, len(self.labels))
         seconds_each = self.train.seconds_each(model.module, self.distributed)
-        budget = self.budget = Budget(deadline, recipe, splits, seconds_each)
+        few_objects = to_serve and has_few_objects(splits.train)
+        budget = self.budget = Budget(deadline, recipe, splits, seconds_each, few_objects)
         share = 0.25 if recipe.unfreeze == "none" else 0.04
         count = run_state.remember("validation", lambda: budget.images(share, most=5000))
         self.validation = self.all_validation.sample(count)
         self.familiar = run_state.remember("familiar", lambda: budget.images(0.02, _FAMILIAR))
         # Two reviews and the final scoring read their images after a stage's clock has stopped.
         final = len(self.all_validation) + self.familiar if to_serve else len(self.validation)
-        self.reserved = 2 * len(self.validation) + final
+        self.reserved = 2 * len(self.validation) + final + 3 * self.familiar * few_objects
 
     def run(self) -> tuple[Outcome, Unfreeze, Model]:
         """The best model, how much of it was unfrozen, and the model that training ended on."""
@@ -174,8 +190,10 @@ class _FineTuning:
                 rate_scale *= _RATE_CUT
             else:
                 latest = model
-            if score > merit:
-                kept, merit, best, unfrozen = len(stages) - 1, score, model, part
+            # On a few objects, the best score is often luck, and later stages are usually better.
+            if latest is model and score > merit - self._luck(score, merit) * (not run.stopped):
+                kept, best, unfrozen = len(stages) - 1, model, part
+                merit, self.rate_scale = max(merit, score), rate_scale
             if run.stopped:
                 break
         stages[kept] = replace(stages[kept], kept=True)
@@ -183,6 +201,45 @@ class _FineTuning:
         details = {"augmentation": self.policy.record(), "teacher": teacher}
         outcome = Outcome(best, start, tuple(stages), steps, batch_size, details)
         return outcome, unfrozen, latest if steps else best
+
+    def with_validation(
+        self, outcome: Outcome, unfrozen: Unfreeze, anchors: Examples
+    ) -> Outcome | None:
+        """The outcome after learning the validation images too, if the budget has such a stage.
+
+        Its logits for the `anchors` are matched to the earlier ones, so that what is fitted on the
+        earlier model's held-out answers still holds.
+        """
+        each = self.budget.seconds_each * outcome.model.depth / self.source.depth
+        budget = replace(self.budget, seconds_each=each)
+        plan = partial(budget.limits, FINAL, outcome.batch_size, 4 * len(anchors))
+        steps, seconds = self.run_state.remember("final plan", plan)
+        if not steps or unfrozen == "none":
+            return None
+        model, rate = outcome.model.copy(), _FINAL_RATE * self.rate_scale
+        joined = JoinedExamples(self.train, self.all_validation)
+        run = self._unfreeze(unfrozen, model, outcome.batch_size, rate, steps, seconds, joined)
+        if run.stopped:
+            return None
+        before, after = (anchors.logits(m.module, self.distributed) for m in (outcome.model, model))
+        change = anchors.task.calibration.match(after, before, anchors.truth, anchors.contract)
+        shifts = torch.from_numpy(change.shifts).expand(len(self.labels))
+        fold_calibration(model, change.temperature, shifts)
+        score = next(stage.score for stage in outcome.stages if stage.kept)
+        stages = [replace(stage, kept=False) for stage in outcome.stages]
+        return replace(
+            outcome,
+            model=model,
+            stages=(*stages, Stage(FINAL, model.depth, run.steps, run.seconds, score, kept=True)),
+            steps=outcome.steps + run.steps,
+            details={**outcome.details, "learned_validation": True},
+        )
+
+    def _luck(self, *scores: float) -> float:
+        """In points: the standard error of a validation score, with each object as one draw."""
+        objects = np.unique(self.validation.groups, return_inverse=True)[1]
+        weights, share = np.bincount(objects, self.validation.weights()), np.mean(scores) / 100
+        return 100 * math.sqrt(max(share * (1 - share), 0) * (weights @ weights))
 
     def held_out(self, model: Model, images: Examples) -> HeldOut:
         return HeldOut(images.logits(model.module, self.distributed), images.truth, images.groups)
@@ -226,12 +283,14 @@ class _FineTuning:
         rate_scale: float,
         steps: int,
         seconds: float | None,
+        joined: Examples | None = None,
     ) -> Run:
-        """Train `model` in place through one stage."""
+        """Train `model` in place through one stage. One on `joined` images cannot be reviewed."""
+        images = joined or self.train
         kind = partial(TeacherObjective, self.teacher) if self.teacher else LabelObjective
         objective = kind(
             model,
-            self.train,
+            images,
             self.validation,
             augmentation=self.policy,
             frozen_blocks=model.depth // 2 if part == "upper" else 0,
@@ -239,21 +298,21 @@ class _FineTuning:
             distributed=self.distributed,
         )
         plan = Plan(
-            examples=len(self.train),
+            examples=len(images),
             batch_size=batch_size,
             steps=steps,
             seconds=seconds,
             seed=2 * self.recipe.seed + (part == "all"),
-            weights=self.train.weights(),
-            reviews=(1.0,),
-            averaged=part == self.recipe.unfreeze,
+            weights=images.weights(),
+            reviews=() if joined else (1.0,),
+            averaged=part == self.recipe.unfreeze and not joined,
         )
         return run_loop(
             objective,
             plan,
             description=f"Training {part} blocks at {model.contract.size}",
             device=self.distributed.kind,
-            checkpoint=self.run_state.file(part),
+            checkpoint=self.run_state.file(FINAL if joined else part),
         )
 
 

@@ -8,6 +8,8 @@ from dataclasses import dataclass, replace
 from itertools import chain
 from pathlib import Path
 
+import numpy as np
+
 from vitfit.adaptation.channels import with_channels
 from vitfit.adaptation.resize import resize, resized_contract
 from vitfit.contract import Crop
@@ -17,6 +19,7 @@ from vitfit.deadline import Deadline
 from vitfit.geometry import Size, SizeLike, parse_size
 from vitfit.images.framing import crop_to_learn_with, orientation_note, sizes_to_try
 from vitfit.images.locate import located_sizes
+from vitfit.models.loading import load_model
 from vitfit.models.model import Model
 from vitfit.progress import log
 from vitfit.report.records import Curve, DataSummary, SizeTrial, Split
@@ -34,6 +37,12 @@ from vitfit.training.windows.train import train_windows
 
 _SIZE_PRICE = 0.04
 """The share by which each doubling of the pixels must lower the validation loss."""
+_ENCODER_PRICE, _LARGER_COST = 0.15, 3.3
+"""The same share for a larger encoder, and how many times as long that takes."""
+_PASSES_TO_LEARN = 6000
+"""A run's time, in forward passes of the whole model, below which a larger input would not pay."""
+_COST_EXPONENT, _GROWTHS = 1.2, (3.3, 24.0)
+"""How time grows with the pixels, and the range of the most pixels, over those of the source."""
 _CURVE_SHARES = (0.125, 0.25, 0.5)
 _CONVOLUTION_STRIDE = Size(32, 32)
 
@@ -69,20 +78,48 @@ class Experiment:
     run_state: RunState
 
     def sizes_for(
-        self, source: Model, size: SizeLike | None, crop: Crop | None = None
+        self, source: Model, size: SizeLike | None, crop: Crop | None, deadline: Deadline
     ) -> list[Size]:
         """The size that was asked for, or for "auto" those worth a trial, smallest first."""
         contract, shapes = source.contract, self.splits.sizes
         if crop == "locate":
             shapes = self.located_sizes()
         if size == "auto":
-            return sizes_to_try(shapes, contract.patch or _CONVOLUTION_STRIDE, contract.size)
+            most = self.run_state.remember("area", lambda: self._most_area(source, deadline))
+            return sizes_to_try(shapes, contract.patch or _CONVOLUTION_STRIDE, contract.size, most)
         if size is None:
             return [contract.size]
         resized_contract(contract, size)
         if note := orientation_note(shapes, parse_size(size)):
             log.warning("%s", note)
         return [parse_size(size)]
+
+    def _most_area(self, source: Model, deadline: Deadline) -> float:
+        """In pixels: the largest input that there is time to train, though attention slows it."""
+        each, area = (
+            self.seconds_each(source, source.contract.size),
+            math.prod(source.contract.size),
+        )
+        growth = (deadline.left / (_PASSES_TO_LEARN * each)) ** (1 / _COST_EXPONENT)
+        return area * float(np.clip(growth, *_GROWTHS))
+
+    def choose_encoder(self, small: Model, larger: str, deadline: Deadline) -> Model:
+        """The `larger` one if there is time to train it, and its linear probe is clearly better."""
+
+        def is_better() -> bool:
+            each = _LARGER_COST * self.seconds_each(small, small.contract.size)
+            if deadline.left < min(_GROWTHS) * _PASSES_TO_LEARN * each:
+                return False
+            models = [self.framed(m, m.contract.size, None) for m in (small, load_model(larger))]
+            tried = self._trials(
+                models, [each / _LARGER_COST, each], deadline.share(0.1), "encoder"
+            )
+            return tried[1].loss + 0.1 < (1 - _ENCODER_PRICE) * (tried[0].loss + 0.1)
+
+        if not self.run_state.remember("encoder", is_better):
+            return small
+        log.info("validation data favours %s", larger)
+        return load_model(larger)
 
     def retrains(self, source: Model) -> bool:
         """Whether vitfit has trained `source` on these classes before, so its choices stand."""
@@ -162,21 +199,9 @@ class Experiment:
         """Fit a linear probe at each size, and take the best on validation data for its cost."""
         if len(sizes) == 1:
             return sizes[0], ()
-        # The trials differ in size alone, so all read the same images, with half of the time.
         paces = [self.seconds_each(source, size) for size in sizes]
-        images = self.run_state.remember(
-            "trials", lambda: min(0.5 * deadline.left / sum(paces), 800)
-        )
-        experiment = self._thinned(int(0.7 * images), int(0.3 * images))
-        experiment = experiment.under(replace(experiment.recipe, unfreeze="none"))
-        tried = []
-        for done, size in enumerate(sizes):
-            allowed = deadline.share(paces[done] / sum(paces[done:]))
-            tried.append(
-                experiment.train(
-                    str(size), self.framed(source, size, crop), allowed, to_serve=False
-                )
-            )
+        models = [self.framed(source, size, crop) for size in sizes]
+        tried = self._trials(models, paces, deadline, "size")
         costs = [
             (trial.loss + 0.1)
             * (1 + _SIZE_PRICE * math.log2(math.prod(size) / math.prod(sizes[0])))
@@ -188,6 +213,25 @@ class Experiment:
             SizeTrial(size=size, score=trial.score, chosen=size == chosen)
             for size, trial in zip(sizes, tried, strict=True)
         )
+
+    def _trials(
+        self, models: Sequence[Model], paces: Sequence[float], deadline: Deadline, name: str
+    ) -> list[Trained]:
+        """A linear probe on each. All read the same images, with half of the time."""
+        images = self.run_state.remember(
+            f"{name} trials", lambda: min(0.5 * deadline.left / sum(paces), 800)
+        )
+        experiment = self._thinned(int(0.7 * images), int(0.3 * images))
+        experiment = experiment.under(replace(experiment.recipe, unfreeze="none"))
+        return [
+            experiment.train(
+                f"{name} {done}",
+                model,
+                deadline.share(paces[done] / sum(paces[done:])),
+                to_serve=False,
+            )
+            for done, model in enumerate(models)
+        ]
 
     def teacher_for(self, student: Model, teacher: Model, deadline: Deadline) -> Model | None:
         """`teacher` if it knows the classes. Else it is trained first, and kept if it learns."""

@@ -7,7 +7,8 @@ from pathlib import Path
 import numpy as np
 
 from vitfit.bundle import Bundle
-from vitfit.compression.config import DEFAULT_DROP, SearchConfig
+from vitfit.compression.config import DEFAULT_DROP, CompressionConfig, SearchConfig
+from vitfit.compression.search import TOLERANCES
 from vitfit.contract import Contract, Crop
 from vitfit.deadline import Agenda, Deadline
 from vitfit.geometry import Size
@@ -26,6 +27,7 @@ from vitfit.workflows.inherited import with_policy
 from vitfit.workflows.optimize import Optimised, optimised
 
 ALTERNATIVES = "alternatives"
+_INT8 = CompressionConfig(tolerance=TOLERANCES[0])
 _WORTH_LOCATING = 0.7
 """The largest share of the frame that a located region may take, and still save time."""
 
@@ -66,28 +68,50 @@ class FitRun:
     notes: list[str] = field(default_factory=list)
 
     def train(
-        self, name: str, size: Size, crop: Crop | None, like: FittedModel | None = None
+        self,
+        name: str,
+        size: Size,
+        crop: Crop | None,
+        like: FittedModel | None = None,
+        *,
+        plain: bool = False,
     ) -> FittedModel:
-        """Train and optimise. With `like`, repeat that model's choices instead of making any."""
+        """Train and optimise. With `like`, repeat that model's choices instead of making any.
+
+        A model that is `plain`, or like another, keeps all of its tokens.
+        """
+        precision = like.served.compression if like else _INT8 if plain else None
         deadline = self.agenda.start(name)
         log.info("%s: training at %s", name, size.spelled())
-        experiment = self.experiment
-        if like and not like.contract.windows:
-            experiment = experiment.like(like.trained)
+        experiment = self.experiment.like(like.trained) if like else self.experiment
         model = experiment.framed(self.source, size, crop)
-        trained = experiment.train(name, model, deadline.share(0.85 if like else 0.75))
-        return self._optimised(name, trained, deadline, like)
+        trained = experiment.train(name, model, deadline.share(0.85 if precision else 0.75))
+        return self._optimised(name, trained, deadline, precision)
 
-    def train_windows(self, plan: WindowPlan) -> FittedModel:
+    def train_windows(
+        self, plan: WindowPlan, *, with_baseline: bool
+    ) -> tuple[FittedModel, FittedModel | None]:
+        """The baseline comes first, so that the time that it leaves goes to the windows."""
+        baseline = None
+        if with_baseline:
+            baseline = self.train(BASELINE, self.source.contract.size, None, plain=True)
         deadline = self.agenda.start("model")
-        # The optimiser exports a graph or two, and reads the validation frames with each.
-        reading = 3 * len(self.experiment.splits.validation) * plan.seconds_a_frame
+        # The optimiser exports a graph or two, and reads some validation frames with each.
+        frames = len(self.experiment.splits.validation)
+        reading = min(2 * frames * plan.seconds_a_frame, 0.08 * deadline.left)
+        reading += (
+            2 * min(frames, 32 + frames * bool(self.policy.min_recall)) * plan.seconds_a_frame
+        )
         optimising = min(reading + 1500 * plan.seconds_each, deadline.left / 2)
         trained = self.experiment.train_windows(plan, deadline.sooner(optimising))
-        return self._optimised("model", trained, deadline)
+        return self._optimised("model", trained, deadline), baseline
 
     def _optimised(
-        self, name: str, trained: Trained, deadline: Deadline, like: FittedModel | None = None
+        self,
+        name: str,
+        trained: Trained,
+        deadline: Deadline,
+        precision: CompressionConfig | None = None,
     ) -> FittedModel:
         experiment, splits = self.experiment, self.experiment.splits
         log.info("%s: %.1f points on validation data; optimising", name, trained.score)
@@ -99,7 +123,7 @@ class FitRun:
             max_drop=DEFAULT_DROP if self.max_drop is None else self.max_drop,
             max_latency_ms=self.policy.max_latency_ms,
             min_recall=self.policy.min_recall,
-            precision_of=like.served.compression if like else None,
+            precision_of=precision,
             seed=experiment.recipe.seed,
             device=self.device,
         )
@@ -149,20 +173,22 @@ class FitRun:
         if candidate.contract.reading == self.source.contract.reading:
             self.agenda.skip(BASELINE)
             return None
-        crop = None if candidate.contract.windows else candidate.contract.crop
-        return self.train(BASELINE, self.source.contract.size, crop, like=candidate)
+        return self.train(BASELINE, self.source.contract.size, candidate.contract.crop, candidate)
 
     def favours(self, baseline: FittedModel, candidate: FittedModel) -> bool:
         """Whether the baseline is the one to ship, by validation data and the latency budget.
 
-        A whole frame can score well by what lies around a defect, and windows that learned from
-        marks cannot, so they give way only to a clear lead.
+        A whole frame can score well by what lies around a defect. Windows can do so less, and
+        least if they learned from marks, so they give way only to a lead that is unlikely by luck.
         """
         budget_ms = self.policy.max_latency_ms or math.inf
         if baseline.served.chosen.p95_ms > budget_ms:
             return False
         lead = baseline.trained.estimate
-        score = lead.low if candidate.contract.windows else lead.value
+        score = lead.value
+        if candidate.contract.windows:
+            marked = bool(self.experiment.splits.train.marks)
+            score = lead.low if marked else (lead.low + lead.value) / 2
         if too_slow := bool(candidate.served.chosen.rejected):
             self.notes.append(f"The model that reads {candidate.title} is over the budget.")
         if too_slow or score > candidate.trained.score:

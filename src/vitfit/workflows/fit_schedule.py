@@ -45,7 +45,7 @@ def schedule_fit(
             served * windows.seconds_a_frame / trained,
             trained / windows.seconds_a_frame,
         )
-        baseline_cost, retries = 0.17, 0.0
+        baseline_cost, retries = 0.3 if windows.guesses else 0.14, 0.0
     weights = {
         "size": 0.45 * (len(sizes) > 1),
         "model": 1.3,

@@ -26,6 +26,8 @@ if TYPE_CHECKING:
 
 AnyModel: TypeAlias = "str | Path | Bundle | Model"
 SMALL_ENCODER = "timm/vit_tiny_patch16_224.augreg_in21k_ft_in1k"
+LARGER_ENCODER = "timm/vit_small_patch16_224.augreg_in21k_ft_in1k"
+"""`auto` starts from the small one, and takes this where validation data and the time favour it."""
 
 
 def encoder_for(model: str | Path) -> str | Path:

@@ -9,6 +9,7 @@ from vitfit.compression.candidates import CandidateBuilder
 from vitfit.compression.config import Candidate, CompressionConfig, Optimisation, SearchConfig
 from vitfit.compression.search import search
 from vitfit.compression.serving_calibration import calibrated, passes_needed
+from vitfit.compression.window_limit import within_drop
 from vitfit.deadline import Deadline
 from vitfit.models.model import Model
 from vitfit.progress import log, task
@@ -30,12 +31,14 @@ def optimised(model: Model, config: SearchConfig, deadline: Deadline, folder: Pa
     """It works in `folder`, and leaves nothing there."""
     with tempfile.TemporaryDirectory(dir=folder) as work:
         with task("Searching for the fastest serving file"):
-            builder = CandidateBuilder(model, config, deadline, Path(work))
+            builder = CandidateBuilder(
+                within_drop(model, config.max_drop), config, deadline, Path(work)
+            )
             candidates, images = search(builder), builder.estimator.images
-        chosen = next(each for each in candidates if each.chosen)
+        chosen, model = next(each for each in candidates if each.chosen), builder.model
         graph = builder.graph(candidates.index(chosen))
         if passes_needed(model, config):
-            reference = None if chosen.name == candidates[0].name else builder.graph(0)
+            reference = None if graph == builder.graph(0) else builder.graph(0)
             model, graph = calibrated(model, graph, reference, config)
     if chosen.rejected:
         log.warning(

@@ -11,6 +11,7 @@ from vitfit.data.classes import SEPARATOR, joined
 from vitfit.data.masks import masks_in, paired
 from vitfit.data.tables import Table
 from vitfit.images.decode import Box
+from vitfit.progress import log
 
 _CORNERS = (
     ("x0", "y0", "x1", "y1"),
@@ -24,6 +25,7 @@ _ORIGINS = (("x", "y"), ("bbox_x", "bbox_y"), *(names[:2] for names in _CORNERS)
 _CENTRES = (("x_center", "y_center"), ("center_x", "center_y"), ("cx", "cy"), ("xc", "yc"))
 _BOX_COLUMNS = (*_CORNERS, *((*at, *sides) for at in _CENTRES + _ORIGINS for sides in _SIDES))
 _MASK_COLUMNS = ("mask", "mask_path", "mask_file_name")
+_PACKED_COLUMNS = ("bbox", "bboxes", "bounding_box")
 _EMPTY = re.compile(r"n/?a|nan|none|null|-|", re.IGNORECASE)
 _THOUSANDS = re.compile(r"[1-9]\d?[.,]\d{3}")
 _DECIMALS = re.compile(r"(0|\d{3,})[.,]\d{3}|\d+[.,]\d{4,}")
@@ -52,6 +54,12 @@ def annotations_in_columns(table: Table) -> Annotations | None:
             )
             pairs = zip(masks, labels, strict=True)
             return [(replace(mask, label=label),) if mask else () for mask, label in pairs]
+    if packed := next((name for name in _PACKED_COLUMNS if name in table.columns), None):
+        log.warning(
+            "%s: column %r is not read as boxes, since four numbers may be two corners, or a "
+            "corner and a size: give x0, y0, x1 and y1 a column each",
+            *(table.file, packed),
+        )
     return None
 
 

@@ -1,7 +1,6 @@
 """Where a model of windows draws the line between a good frame and a defective one."""
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 from scipy import optimize
 
@@ -21,10 +20,19 @@ def sharpen(model: Model) -> None:
 
     Faint evidence on many patches would otherwise outweigh a clear defect on one.
     """
+    _rescale(model, _SHARPNESS)
+
+
+def soften(model: Model) -> None:
+    """The head as it learns best, in place. No patch's evidence changes."""
+    _rescale(model, 1.0)
+
+
+def _rescale(model: Model, temperature: float) -> None:
     tensors = model.tensors()
     for part in ("weight", "bias"):
-        tensors[f"{PATCH_HEAD}.{part}"].mul_(_SHARPNESS / tensors[TEMPERATURE])
-    tensors[TEMPERATURE].copy_(torch.tensor(_SHARPNESS))
+        tensors[f"{PATCH_HEAD}.{part}"].mul_(temperature / tensors[TEMPERATURE])
+    tensors[TEMPERATURE].fill_(temperature)
 
 
 def margins(logits: Floats, contract: Contract) -> Floats:

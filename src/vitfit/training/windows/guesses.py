@@ -9,8 +9,8 @@ from vitfit.data.marks import Mark
 from vitfit.geometry import Grid, Size
 from vitfit.images.decode import Box
 from vitfit.pipeline import Result
-from vitfit.regions import patch_odds
 from vitfit.runtime import Floats
+from vitfit.training.windows.reading import defect_evidence
 
 Guessed = tuple[str, float, float, float, float]
 """A class and a box in pixels, as plain values that a run's state can hold."""
@@ -55,7 +55,7 @@ def guessed_from(result: Result, labels: Iterable[str], contract: Contract) -> l
     assert contract.grid, "windows are read by plain transformers"
     found = []
     for label in labels:
-        odds = patch_odds(result.outputs, [contract.labels.index(label)], contract).ravel()
+        odds = defect_evidence(result, contract, label).ravel()
         if odds.max() < 0:
             return []
         views = result.views

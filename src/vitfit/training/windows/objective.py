@@ -1,7 +1,7 @@
 """Each patch of a window learns its own class: that of the mark that it lies on, or normal."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import partial
@@ -13,8 +13,6 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional
 
-from vitfit.bundle import FIRST_LOOK
-from vitfit.contract import FirstLook
 from vitfit.geometry import Grid
 from vitfit.images.preprocess import Pixels, normalise
 from vitfit.images.windows import window_boxes
@@ -27,6 +25,7 @@ from vitfit.training.loop import Objective, Plan, Run
 from vitfit.training.rates import layered_groups
 from vitfit.training.sampling import Batch
 from vitfit.training.windows.crops import Frames, MarkedPixels, Point
+from vitfit.training.windows.first_look import Looked, with_first_look
 from vitfit.training.windows.guesses import are_guessed
 from vitfit.training.windows.reading import false_alarms, read_frames
 from vitfit.training.windows.scale import frame_cost
@@ -41,8 +40,7 @@ _COVERED = 0.3
 _FAINTEST = 0.03
 _WORST_PATCHES = 2
 _MINED = 256
-_CATCHES, _FEWEST_CATCHES = 768, 32
-_CHANCES = 2
+_LOOKED_AT = 20
 _SCREEN_RATE, _SCREEN_WEIGHT = 6e-3, 0.02
 """Adam ignores the weight. It only keeps the screen out of the clipping of gradients."""
 _MINING_SHARE, _VETTING_SHARE = 0.12, 0.006
@@ -60,6 +58,8 @@ class Phase:
     """A frame that has a weight and no marks is good."""
     rounds_at: tuple[float, ...]
     """The fractions of the run at which flips are vetted and, once there are any, alarms mined."""
+    share: float
+    """Its share of the training that is still to come."""
     rate: float = 1.0
     vetted_on: Examples | None = None
 
@@ -80,8 +80,6 @@ class PatchObjective(Objective):
     """Rows of an image, a level, and the place of a false alarm there. Unused rows are negative."""
     harmless: Tensor
     """Classes x classes: the flips that vetting has shown to keep the two apart."""
-    catches: Tensor
-    """The screen's scores of the latest marks that the encoder found. Unused places are NaN."""
     rounds: Tensor
     windows_read: Tensor
     """By the encoder, in the mean frame of the last mining."""
@@ -106,7 +104,6 @@ class PatchObjective(Objective):
         self.normal = labels.index(model.contract.normal or "")
         self.register_buffer("mined", torch.full((_MINED, 4), -1.0))
         self.register_buffer("harmless", torch.zeros(len(labels), len(labels), dtype=torch.uint8))
-        self.register_buffer("catches", torch.full((_CATCHES,), math.nan))
         self.register_buffer("rounds", torch.zeros(()))
         self.register_buffer("windows_read", torch.zeros(()))
 
@@ -116,22 +113,24 @@ class PatchObjective(Objective):
         self.rarity = 1 / np.bincount([each for own in self.classes for each in own]).clip(min=1)
         self.rounds.zero_()
 
-    def looking_twice(self) -> Model:
-        """The model as it is now, with its first look if enough marks were found to set one."""
-        catches = self.catches[self.catches.isfinite()]
-        if not self.max_drop or len(catches) < _FEWEST_CATCHES:
-            return self.model
-        # A defect is lost only if each of the windows that show it is, and most have several.
-        threshold = catches.quantile(min(_CHANCES * self.max_drop / 100, 0.5)).item()
-        model = self.model.looking(FirstLook(threshold=round(threshold, 3), drop=self.max_drop))
-        return replace(model, attachments={**model.attachments, FIRST_LOOK: self.screen.graph()})
+    def looked_at(self, among: Iterable[int], count: int) -> Looked:
+        """Scores for up to that many of these frames with marks, and a few good ones."""
+        paths, marks = self.frames.paths, self.frames.marks
+        order = np.random.default_rng(0).permutation([*among]).tolist()
+        marked, good = ([at for at in order if bool(marks[at]) == side] for side in (True, False))
+        chosen = marked[:count] + good[: max(count // 4, 4)] if self.max_drop else []
+        frames = [(paths[index], marks[index]) for index in chosen]
+        return Looked.at(frames, self.model, self.screen.graph(), self.distributed.device)
+
+    def looking_twice(self, threshold: float | None) -> Model:
+        return with_first_look(self.model, self.screen.graph(), threshold, self.max_drop)
 
     def parameter_groups(self) -> list[dict[str, Any]]:
         screen = {"params": self.screen.parameters(), "lr": _SCREEN_RATE * self.phase.rate}
         return [*layered_groups(self.model, scale=_RATE_SCALE * self.phase.rate), screen]
 
     def seconds_owed(self) -> float:
-        return self.owed(float(self.windows_read))
+        return self.phase.share * self.owed(float(self.windows_read))
 
     def before_step(self, plan: Plan, run: Run) -> bool:
         done, (due, vetted_on) = int(self.rounds), (self.phase.rounds_at, self.phase.vetted_on)
@@ -178,10 +177,6 @@ class PatchObjective(Objective):
             misses = misses - others.log_softmax(dim=1)[:, self.normal] / 2
 
         cells = functional.adaptive_max_pool2d(self.screen(raw).float(), self.grid).flatten(1)
-        with torch.no_grad():
-            found = (alarms[windows] * patches).amax(dim=1) > math.log(2)
-            scores = cells[windows].masked_fill(~patches, -math.inf).amax(dim=1)
-            self.catches.copy_(torch.cat([scores[found], self.catches])[:_CATCHES])
         loss = partial(_loss, clean=clean, windows=windows, patches=patches)
         screened = loss(functional.softplus(cells), functional.softplus(-cells[windows]))
         return loss(alarms, misses) + _SCREEN_WEIGHT * screened
@@ -204,7 +199,9 @@ class PatchObjective(Objective):
             if weight and not are_guessed(marks)
         ]
         chosen = np.random.default_rng(seed).permutation(known).tolist()
-        model, paths = self.looking_twice(), [self.frames.paths[index] for index in chosen]
+        looked = self.looked_at(np.flatnonzero(self.phase.weights).tolist(), _LOOKED_AT)
+        model = self.looking_twice(looked.threshold(self.max_drop))
+        paths = [self.frames.paths[index] for index in chosen]
         alarms, counts = [], []
         with closing(read_frames(model, paths, self.device, "Mining false alarms")) as results:
             for index, result in zip(chosen, results, strict=True):

@@ -14,6 +14,7 @@ from vitfit.contract import Contract
 from vitfit.data.dataset import Dataset
 from vitfit.data.marks import Mark, find_marks
 from vitfit.evaluation.localisation import prepare_painted
+from vitfit.familiarity import describe
 from vitfit.images.stream import read_all
 from vitfit.images.windows import levels
 from vitfit.models.model import Model
@@ -22,6 +23,7 @@ from vitfit.regions import shown_classes
 from vitfit.runtime import PYTORCH, Floats, Outputs
 from vitfit.runtimes.onnx.screen import OnnxScreen
 from vitfit.training.examples import reading
+from vitfit.training.finishing import Familiar
 
 _ALARMS_A_FRAME = 2
 
@@ -59,6 +61,22 @@ def read_frames(
             yield from pipeline.run([prepared])
 
 
+def read_logits(model: Model, dataset: Dataset, device: torch.device) -> tuple[Floats, Familiar]:
+    """Each frame's logits, and what its whole view looks like."""
+    results = read_frames(model, dataset.paths, device, "Validating")
+    rows = [(each.logits, each.embedding, describe(each.views.pixels[0])) for each in results]
+    logits, embeddings, descriptions = map(np.stack, zip(*rows, strict=True))
+    return logits, Familiar(embeddings, descriptions, dataset.groups)
+
+
+def defect_evidence(result: Result, contract: Contract, label: str | None = None) -> Floats:
+    """Views x rows x columns: each patch's log-odds of that defect or of any, as it was trained."""
+    evidence, normal = result.outputs["heatmap"], contract.labels.index(contract.normal or "")
+    shown = [contract.labels.index(label)] if label else shown_classes(result.answered(), contract)
+    odds: Floats = evidence[:, shown].max(axis=1) - evidence[:, normal]
+    return odds
+
+
 def painted_logits(model: Model, dataset: Dataset, device: torch.device) -> Floats:
     """Of each marked image whose marks can be painted out, once they are."""
     pipeline = learning_pipeline(model, device)
@@ -73,7 +91,7 @@ def false_alarms(
     result: Result, marks: Sequence[Mark], contract: Contract
 ) -> Iterator[tuple[float, int, float, float]]:
     """The most defective-looking patches away from any mark: evidence, level, down and across."""
-    evidence = result.outputs["heatmap"][:, shown_classes(result.answered(), contract)].max(axis=1)
+    evidence = defect_evidence(result, contract)
     for cells, box in zip(evidence, result.views.boxes, strict=True):
         (height, width), (rows, columns) = result.views.size, cells.shape
         for left, top, right, bottom in (mark.box for mark in marks):

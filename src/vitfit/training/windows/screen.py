@@ -1,4 +1,4 @@
-"""The first look's network. It learns beside the encoder, at about a fiftieth of its cost."""
+"""The first look's network. It learns beside the encoder, at about a thirtieth of its cost."""
 
 import io
 import warnings
@@ -24,9 +24,11 @@ class ScreenNetwork(nn.Module):
         with seeded(seed):
             self.layers = nn.Sequential(
                 *_convolution(channels, 16, 7, 4),
-                *_convolution(16, 32, 3, 2),
-                *_convolution(32, 48, 3, 2),
-                *_convolution(48, 32, 3, 1),
+                *_convolution(16, 16, 3, 1),
+                nn.MaxPool2d(2, ceil_mode=True),
+                *_convolution(16, 32, 3, 1),
+                nn.MaxPool2d(2, ceil_mode=True),
+                *_convolution(32, 32, 3, 1),
                 last := nn.Conv2d(32, 1, 1),
             )
         first = self.get_parameter("layers.0.weight").detach()

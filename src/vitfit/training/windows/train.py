@@ -26,13 +26,13 @@ from vitfit.training.loop import Plan, Run, run_loop
 from vitfit.training.recipe import Recipe
 from vitfit.training.run_state import RunState
 from vitfit.training.stage import Stage
-from vitfit.training.windows.calibration import calibrate_frames, carried_over, sharpen
+from vitfit.training.windows.calibration import calibrate_frames, carried_over, sharpen, soften
 from vitfit.training.windows.crops import Frames
 from vitfit.training.windows.guesses import Guessed, are_guessed, as_marks, guessed_from
-from vitfit.training.windows.held_out import further_drop, lowered, read_logits
 from vitfit.training.windows.objective import PatchObjective, Phase
 from vitfit.training.windows.plan import WindowPlan
-from vitfit.training.windows.reading import painted_logits, read_frames
+from vitfit.training.windows.reading import painted_logits, read_frames, read_logits
+from vitfit.training.windows.scale import frame_cost
 from vitfit.training.windows.screen import ScreenNetwork
 
 _GOOD_SHARE = 0.45
@@ -41,6 +41,7 @@ _BALANCE = 0.75
 _WINDOWS_A_MARK, _FEWEST_WINDOWS, _MOST_WINDOWS = 100, 6000, 100_000
 _VALIDATION_SHARE, _GUESSING_SHARE = 0.2, 0.06
 _VETTED_WINDOWS, _FAMILIAR, _MOST_PAINTED, _ANCHORS = 160, 100, 64, 64
+_MOST_LOOKED_AT = 100
 _SECOND_SHARE, _SECOND_RATE = 0.3, 0.6
 _NEWCOMERS = 2.0
 """In the second phase, a validation image is drawn this many times as often as one seen before."""
@@ -49,7 +50,6 @@ _NEWCOMERS = 2.0
 class _Validated(NamedTuple):
     held_out: HeldOut
     calibration: Calibration
-    further_drop: float
 
 
 def train_windows(
@@ -73,7 +73,6 @@ def train_windows(
     if share:
         name = "windows, all objects" if everything else "windows, guessed marks"
         runs[name] = training.second_phase(share, unmarked, everything=everything)
-        sharpen(model)
     if before is not None:
         good = np.array(training.anchors.labels) == model.contract.normal
         temperature, shifts = carried_over(before, training.anchor_logits(), good, model.contract)
@@ -101,7 +100,7 @@ def train_windows(
         "learned_validation": everything,
     }
     outcome = Outcome(
-        lowered(training.objective.looking_twice(), validated.further_drop),
+        training.served,
         plan.model,
         tuple(stages),
         sum(run.steps for run in runs.values()),
@@ -136,6 +135,9 @@ class _Training:
             self.task.scoring.targets(splits.train, self.model.contract.labels), 32
         )
         channels = 1 if self.frames.are_grey(sample.tolist()) else self.model.contract.channels
+        self.looked, self.gap = self._count("looked", 0.03, _MOST_LOOKED_AT), 0.0
+        self.served = self.model
+        """The same weights, with the first look as it was last set."""
         self.objective = PatchObjective(
             self.model,
             ScreenNetwork(channels, recipe.seed),
@@ -162,10 +164,10 @@ class _Training:
             self.deadline.left, 1e9
         )
         reserve += anchored * 2 * len(self.anchors) * self.plan.seconds_a_frame
-        phase = Phase(self.frames, weights, rounds, vetted_on=vetted_on)
+        phase = Phase(self.frames, weights, rounds, share, vetted_on=vetted_on)
         run = self._run("windows", phase, share, share * (self._spare() - reserve))
-        if anchored or share == 1:
-            sharpen(self.model)
+        sharpen(self.model)
+        self._set_first_look(held_out=True)
         return run
 
     def second_phase(self, share: float, unmarked: list[int], *, everything: bool) -> Run:
@@ -177,19 +179,19 @@ class _Training:
         weights = self._weights(np.where(seen, 1, _NEWCOMERS * everything))
         anchoring = len(self.anchors) * self.plan.seconds_a_frame
         reserve = anchoring if everything else self._validating_seconds()
-        phase = Phase(frames, weights, (0.1, 0.5), _SECOND_RATE)
-        return self._run("second phase", phase, share, self._spare() - reserve)
+        phase = Phase(frames, weights, (0.1, 0.5), 1.0, _SECOND_RATE)
+        run = self._run("second phase", phase, share, self._spare() - reserve)
+        sharpen(self.model)
+        self._set_first_look(held_out=not everything)
+        return run
 
     def validate(self) -> _Validated:
-        model, dataset = self.objective.looking_twice(), self.validation
+        model, dataset = self.served, self.validation
         contract, scoring = model.contract, self.task.scoring
         targets, learned = (
             scoring.targets(p, contract.labels) for p in (dataset, self.splits.train)
         )
         logits = read_logits(model, dataset, self.device)[0]
-        if drop := further_drop(model, dataset, logits, targets, self.device):
-            model = lowered(model, drop)
-            logits = read_logits(model, dataset, self.device)[0]
         # With its marks painted out a defective frame is good. The threshold must pass those too,
         # or it would settle where whatever comes with a defect is enough.
         rows = enumerate(zip(dataset.label_sets, find_marks(dataset), strict=True))
@@ -199,10 +201,23 @@ class _Training:
         good = learned[[self.splits.train.labels.index(contract.normal or "")] * len(painted)]
         both = np.concatenate([logits, painted]), np.concatenate([targets, good])
         calibration = calibrate_frames(*both, learned, contract)
-        return _Validated(HeldOut(logits, targets, dataset.groups), calibration, drop)
+        return _Validated(HeldOut(logits, targets, dataset.groups), calibration)
 
     def anchor_logits(self) -> Floats:
-        return read_logits(self.objective.looking_twice(), self.anchors, self.device)[0]
+        return read_logits(self.served, self.anchors, self.device)[0]
+
+    def _set_first_look(self, *, held_out: bool) -> None:
+        """The screen knows the marks that it learned from better than new ones.
+
+        While the validation marks are `held_out` they show by how much, and that gap is kept.
+        """
+        objective, drop = self.objective, self.recipe.max_drop
+        learned = objective.looked_at(np.flatnonzero(objective.phase.weights).tolist(), self.looked)
+        if held_out and learned.needed:
+            others = range(len(self.splits.train), len(self.images))
+            new = objective.looked_at(filter(self.marks.__getitem__, others), self.looked)
+            self.gap = max(learned.highest(drop) - new.highest(drop), 0.0)
+        self.served = objective.looking_twice(learned.threshold(drop, self.gap))
 
     def _run(self, name: str, phase: Phase, share: float, seconds: float) -> Run:
         marks = sum(1 if are_guessed(own) else len(own) for own in self.marks)
@@ -217,6 +232,7 @@ class _Training:
             seed=2 * self.recipe.seed + (name != "windows"),
             weights=phase.weights,
         )
+        soften(self.model)
         self.objective.begin(phase)
         return run_loop(
             self.objective,
@@ -230,7 +246,7 @@ class _Training:
         """Those that have no guess yet come first, if there is not time for all."""
         waiting = sorted(unmarked, key=lambda index: (bool(self.marks[index]), hash((index, 1))))
         chosen = waiting[: self._count("guessed", 2.5 * _GUESSING_SHARE, len(waiting))]
-        model, paths = self.objective.looking_twice(), [self.images.paths[at] for at in chosen]
+        model, paths = self.served, [self.images.paths[at] for at in chosen]
         results = read_frames(model, paths, self.device, "Guessing marks")
         return {
             index: guessed_from(result, self.images.label_sets[index], model.contract)
@@ -243,7 +259,10 @@ class _Training:
         return self.state.remember(name, lambda: int(min(max(affordable, 32), most)))
 
     def _spare(self) -> float:
-        return min(self.deadline.left, 1e9) - 2.6 * _FAMILIAR * self.plan.seconds_each - 1
+        looking = self.looked * frame_cost(self.plan.views, 3)
+        return (
+            min(self.deadline.left, 1e9) - (2.6 * _FAMILIAR + looking) * self.plan.seconds_each - 1
+        )
 
     def _validating_seconds(self) -> float:
         painted = min(sum(map(bool, find_marks(self.validation))), _MOST_PAINTED)
