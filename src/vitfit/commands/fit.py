@@ -145,7 +145,9 @@ def fit(
         plan, free = None, size in (None, "auto")
         if free and not (crop or compare or learning_curve):
             # Training, the optimiser and calibration read the one; scoring and painting the other.
-            frames = 3 * len(splits.validation) + len(splits.test) + min(len(splits.test), 200)
+            frames = (
+                3 * min(len(splits.validation), 100) + len(splits.test) + min(len(splits.test), 200)
+            )
             budget_ms = policy.max_latency_ms
             plan = plan_windows(
                 experiment, source, deadline, frames_read=frames, budget_ms=budget_ms

@@ -110,7 +110,8 @@ def train(
         # With no size, a named model keeps its own, unless marks or its own windows say otherwise.
         free = any_encoder or is_marked(splits.train) or source.contract.windows
         if (wanted == "auto" or (wanted is None and free)) and not (crop or guide):
-            plan = plan_windows(experiment, source, deadline, frames_read=len(splits.validation))
+            frames = min(len(splits.validation), 100)
+            plan = plan_windows(experiment, source, deadline, frames_read=frames)
         if plan:
             trained = experiment.train_windows(plan, deadline)
         else:

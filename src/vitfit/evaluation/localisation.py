@@ -30,9 +30,9 @@ class Localisation(Record):
     on_a_mark: Estimate | None
     """Of the marked images, those whose strongest region lies on or beside a mark."""
     still_flagged: Estimate | None
-    """Of the defects that were caught, those that keep their class once painted out."""
+    """Of the defects that were caught, those that keep half their classes once painted out."""
     flagged_by_paint: Estimate | None
-    """Of the good images that passed, those flagged once the same places are painted."""
+    """Of the good images, those that get the same answer once the same places are painted."""
 
 
 def lies_on_a_mark(answer: Answer, marks: Sequence[Mark]) -> bool:
@@ -61,9 +61,8 @@ def localise(pipeline: Pipeline, dataset: Dataset, sizes: Sequence[Size]) -> Loc
     if not marked or normal is None:
         return None
     good = [at for at, label in enumerate(dataset.labels) if label.casefold() == normal.casefold()]
-    good = _spread(good, _MOST_CONTROLS)
-    results = pipeline.read_all([dataset.paths[index] for index in marked + good])
-    answers = {at: result.answered() for at, result in zip(marked + good, results, strict=True)}
+    results = pipeline.read_all([dataset.paths[index] for index in marked])
+    answers = {at: result.answered() for at, result in zip(marked, results, strict=True)}
 
     def share(found: dict[int, bool | None]) -> Estimate | None:
         asked = {index: outcome for index, outcome in found.items() if outcome is not None}
@@ -77,7 +76,8 @@ def localise(pipeline: Pipeline, dataset: Dataset, sizes: Sequence[Size]) -> Loc
             return None
         (result,) = pipeline.run([prepared])
         # Any other class would be one of the model's ordinary false alarms.
-        return not _defects(result.answered(), normal).isdisjoint(_defects(answers[owner], normal))
+        before = _defects(answers[owner], normal)
+        return 2 * len(before & _defects(result.answered(), normal)) >= len(before)
 
     def painted(jobs: list[tuple[int, int]]) -> Estimate | None:
         outcomes = read_ahead(flagged_once_painted, jobs, threads=usable_cores())
@@ -87,12 +87,11 @@ def localise(pipeline: Pipeline, dataset: Dataset, sizes: Sequence[Size]) -> Loc
         )
 
     caught = _spread([at for at in marked if _defects(answers[at], normal)], _MOST_PAINTED)
-    passed = [index for index in good if answers[index].label == normal]
     located = [index for index in marked if answers[index].regions is not None]
     return Localisation(
         on_a_mark=share({index: lies_on_a_mark(answers[index], marks[index]) for index in located}),
         still_flagged=painted([(index, index) for index in caught]),
-        flagged_by_paint=painted(list(zip(passed, cycle(caught)))),
+        flagged_by_paint=painted(list(zip(_spread(good, _MOST_CONTROLS), cycle(caught)))),
     )
 
 

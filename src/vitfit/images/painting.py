@@ -37,7 +37,7 @@ def painted_out(decoded: Decoded, marked: Mask) -> Decoded | None:
         if other is None:
             return None
         own, source = (picture[each].astype(np.float32) for each in (place, other))
-        source += (own - source)[rim].mean(axis=0)
+        source += np.median((own - source)[rim], axis=0)
         picture[place] = (own + weights * (source - own)).round().clip(0, 255)
     edges = np.cumsum([layer.shape[2] for layer in layers])[:-1]
     pairs = zip(decoded.layers, np.split(picture, edges, axis=2), strict=True)

@@ -145,6 +145,19 @@ def recall_rules(evaluation: Evaluation, policy: Policy) -> Iterator[Rule]:
         yield _in_points(name, outcome, detail, recall, ("low end at least", least))
 
 
+def good_parts_rule(evaluation: Evaluation, normal: str | None, policy: Policy) -> Iterator[Rule]:
+    """Among many classes, a model can reject most good parts and still be far above chance."""
+    passed = next((part.score for part in evaluation.classes if part.value == normal), None)
+    if passed is None or normal in policy.min_recall:
+        return
+    detail = f"It passes {passed.value * passed.images / 100:.0f} of {passed.images} good images."
+    outcome: RuleOutcome = "pass" if passed.low > _MOSTLY else UNJUDGED
+    if passed.value < _MOSTLY:
+        outcome = "fail" if passed.high < _MOSTLY else UNSETTLED
+        detail += f" If rejecting most is intended, give {normal!r} a --min-recall of its own."
+    yield _in_points("passes good parts", outcome, detail, passed, ("low end at least", _MOSTLY))
+
+
 def localisation_rule(found: Localisation) -> Rule:
     """A model that still sees a defect once it is painted out is reading something else."""
     name, flagged, control = "needs the defect", found.still_flagged, found.flagged_by_paint
@@ -162,7 +175,7 @@ def localisation_rule(found: Localisation) -> Rule:
     if flagged.high < _MOSTLY:
         outcome = "pass"
     elif control and control.value > _FLAGGED_BY_PAINT and flagged.low <= control.high:
-        detail += f" But paint alone gets {control.value:.0f}% of good images flagged."
+        detail += f" But so do {control.value:.0f}% of good images that are painted alike."
     elif flagged.low > _MOSTLY:
         outcome = "fail"
         detail += " The model reads something other than the defect, or the marks miss some of it."

@@ -195,6 +195,7 @@ def _own_rules(
         yield rules.chance_rule(scored.evaluation, loaded.pipeline.task)
         yield rules.coverage_rule(scored.evaluation)
         yield from rules.recall_rules(scored.evaluation, policy)
+        yield from rules.good_parts_rule(scored.evaluation, loaded.contract.normal, policy)
         if found := localise(loaded.pipeline, test_set.dataset, test_set.sizes):
             yield rules.localisation_rule(found)
         yield from rules.budget_rules(scored.timing, policy)

@@ -8,6 +8,7 @@ from typing import NamedTuple, TypedDict
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from vitfit.data.dataset import Dataset
@@ -26,10 +27,6 @@ DEPTH_SHARE = 2 / 3
 """Of the model's blocks. Middle blocks show a flaw in a surface more plainly than later ones."""
 _BAG = 256
 _WHITENING_FRAMES, _WHITENING_WINDOWS = 24, 3
-_PRICE = 0.06
-"""The share of its error that a scale must save, against one of half the size."""
-_LEAST_ERROR = 0.02
-"""Differences between errors far below this are luck."""
 _ROWS_AT_ONCE = 8
 
 
@@ -62,8 +59,8 @@ def discover(
         levels = _bags(model, dataset.paths, scales, device)
     fits = [Bags(_stacked(bags), present, dataset.groups).odds() for bags in levels]
     aurocs = np.array([each for _, each in fits])
-    costs = (1 - aurocs + _LEAST_ERROR) * (1 - _PRICE) ** np.arange(len(scales))[:, None]
-    chosen = costs.argmin(axis=0).tolist()
+    objects = [len({*np.asarray(dataset.groups)[own]}) for own in present.T]
+    chosen = [*map(_best_level, (aurocs + aurocs.mean(axis=1, keepdims=True)).T / 2, objects)]
 
     guesses: dict[str, list[Guessed]] = {}
     for image in np.flatnonzero(~good).tolist():
@@ -79,6 +76,16 @@ def discover(
         guesses[str(dataset.paths[image])] = found
     score = 100 * float(aurocs[chosen, range(len(defects))].mean())
     return Discovery(scale=scales[min(chosen)], score=score, guesses=guesses)
+
+
+def _best_level(aurocs: NDArray[np.float64], objects: int) -> int:
+    """The finest that is within a standard error of the best. Among perfect ones, the coarsest.
+
+    With few objects, a coarse level can score well by knowing them, without showing any defect.
+    """
+    best = len(aurocs) - 1 - int(aurocs[::-1].argmax())
+    error = math.sqrt(aurocs[best] * (1 - aurocs[best]) / max(objects, 1))
+    return min([best, *np.flatnonzero(aurocs > aurocs[best] - error).tolist()])
 
 
 def _bags(

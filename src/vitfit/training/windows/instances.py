@@ -12,7 +12,7 @@ from torch.nn import functional
 
 _SHRINKAGE = 0.01
 _BANK = 4000
-_RIDGE, _OWN_RIDGE = 0.04, 0.06
+_RIDGE, _OWN_RIDGE = 0.05, 0.5
 """On the weights that all classes share, and on each class's difference from those."""
 _STEPS, _RATE = 70, 0.025
 _FOLDS = 3
