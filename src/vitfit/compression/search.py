@@ -67,7 +67,9 @@ class _Search:
     def _settle_precision(self) -> None:
         """Choose the loosest int8 tolerance that beats float and leaves some loss to merging."""
         for tolerance in TOLERANCES:
-            if not self.builder.has_time():
+            # Frames of windows are so slow that int8 wins back its time as soon as they are tested.
+            needed = self.model.contract.windows and tolerance == TOLERANCES[0]
+            if not (needed or self.builder.has_time()):
                 return
             candidate = self.builder.attempt(CompressionConfig(tolerance=tolerance))
             if candidate.compression.tolerance is None or not self._last_beats_float():

@@ -3,7 +3,8 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from itertools import combinations
+from functools import reduce
+from operator import add
 from pathlib import Path
 from textwrap import shorten
 
@@ -58,6 +59,10 @@ class _Images:
     dataset: Dataset
     sizes: Sequence[Size]
     prints: Fingerprints
+
+    def __add__(self, other: "_Images") -> "_Images":
+        sizes = [*self.sizes, *other.sizes]
+        return _Images(self.dataset + other.dataset, sizes, self.prints + other.prints)
 
     def subset(self, indices: list[int]) -> "_Images":
         sizes = [self.sizes[index] for index in indices]
@@ -235,24 +240,30 @@ def _check_unseen(test: _Images, histories: Sequence[DataHistory]) -> None:
 def _without_leaks(given: dict[Part, _Images]) -> dict[Part, _Images]:
     """The user's parts, less the few images through which an earlier one leaks into a later."""
     parts = dict(given)
-    for first, second in combinations([part for part in _PARTS if part in parts], 2):
-        whole, held, most = parts[first], parts[second], None
-        # A match is judged against its look-alikes, so leaving some out can show others.
-        while leaks := find_leaks(parts[first].prints, held.prints):
-            source, names = parts[first], {leak.seen for leak in leaks}
-            pairs = zip(source.prints.names, source.dataset.groups, strict=True)
-            culprits = {group for name, group in pairs if name in names}
-            if most is None:
-                culprits |= source.groups_of(find_leaks(held.prints, source.prints))
-                most = _ONE_DESIGN if _labels_differ(leaks, source, held) else _FEW_LEAKS
-            kept = parts[first] = source.only(set(source.dataset.groups) - culprits)
-            found = f"{len(leaks)} {second} image(s) leak from the {first} data"
-            found += f" ({_examples(leaks)})"
-            share = max(len(leaks) / len(held.dataset), 1 - len(kept.dataset) / len(whole.dataset))
-            if share > most or kept.dataset.classes != whole.dataset.classes:
-                raise InputError(f"{found}: keep each object, with its copies, in one part")
-            dropped = len(source.dataset) - len(kept.dataset)
-            log.warning("%s, so %d %s image(s) are left out", found, dropped, first)
+    for at, later in enumerate(present := [part for part in _PARTS if part in parts]):
+        if at:
+            parts |= _clear_of({part: parts[part] for part in present[:at]}, later, parts[later])
+    return parts
+
+
+def _clear_of(whole: dict[Part, _Images], name: Part, held: _Images) -> dict[Part, _Images]:
+    """The earlier parts, judged together as the gate judges them, less what leaks into `held`."""
+    parts, most, first = whole, None, " and ".join(whole)
+    # A match is judged against its look-alikes, so leaving some out can show others.
+    while leaks := find_leaks((seen := reduce(add, parts.values())).prints, held.prints):
+        names = {leak.seen for leak in leaks}
+        pairs = zip(seen.prints.names, seen.dataset.groups, strict=True)
+        culprits = {group for image, group in pairs if image in names}
+        if most is None:
+            culprits |= seen.groups_of(find_leaks(held.prints, seen.prints))
+            most = _ONE_DESIGN if _labels_differ(leaks, seen, held) else _FEW_LEAKS
+        parts = {part: own.only(set(own.dataset.groups) - culprits) for part, own in parts.items()}
+        kept, given = (sum(len(own.dataset) for own in each.values()) for each in (parts, whole))
+        found = f"{len(leaks)} {name} image(s) leak from the {first} data ({_examples(leaks)})"
+        lost = any(parts[part].dataset.classes != whole[part].dataset.classes for part in parts)
+        if lost or max(len(leaks) / len(held.dataset), 1 - kept / given) > most:
+            raise InputError(f"{found}: keep each object, with its copies, in one part")
+        log.warning("%s, so %d %s image(s) are left out", found, len(seen.dataset) - kept, first)
     return parts
 
 

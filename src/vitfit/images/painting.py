@@ -28,7 +28,10 @@ def painted_out(decoded: Decoded, marked: Mask) -> Decoded | None:
         return None
     layers = [np.atleast_3d(np.asarray(layer)) for layer in decoded.layers]
     picture = np.concatenate(layers, axis=2)
-    parts, _ = ndimage.label(ndimage.maximum_filter(marked, 6 * _RIM + 1))
+    (extent,) = ndimage.find_objects(marked.view(np.uint8)) or [(slice(0, 0),) * 2]
+    near = tuple(slice(max(span.start - 3 * _RIM, 0), span.stop + 3 * _RIM) for span in extent)
+    parts = np.zeros(marked.shape, np.int32)
+    parts[near] = ndimage.label(ndimage.maximum_filter(marked[near], 6 * _RIM + 1))[0]
     for number, place in enumerate(ndimage.find_objects(parts), 1):
         distance = ndimage.distance_transform_edt(~(marked[place] & (parts[place] == number)))
         weights = np.clip(2 - distance / _RIM, 0, 1)[..., None]

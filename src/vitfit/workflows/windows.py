@@ -31,7 +31,7 @@ _SIDE = 12
 """Of a window, in patches."""
 _READING_SHARE, _DISCOVERY_SHARE = 0.35, 0.2
 """The most of a run that may go on reading validation and test frames, and on finding defects."""
-_FEWEST_SEARCHED, _MOST_SEARCHED = 56, 480
+_FEWEST_SEARCHED, _MOST_SEARCHED = 48, 480
 _WITHIN_BUDGET = 0.7
 _FEWEST_VIEWS = 3
 _FEWEST_READ = 4

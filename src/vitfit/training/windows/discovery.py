@@ -26,7 +26,7 @@ from vitfit.training.windows.instances import Bags, Whitening
 DEPTH_SHARE = 2 / 3
 """Of the model's blocks. Middle blocks show a flaw in a surface more plainly than later ones."""
 _BAG = 256
-_WHITENING_FRAMES, _WHITENING_WINDOWS = 24, 3
+_WHITENING_FRAMES, _WHITENING_WINDOWS = 16, 4
 _ROWS_AT_ONCE = 8
 
 

@@ -40,7 +40,7 @@ _COVERED = 0.3
 _FAINTEST = 0.03
 _WORST_PATCHES = 2
 _MINED = 256
-_LOOKED_AT = 20
+_LOOKED_AT = 12
 _SCREEN_RATE, _SCREEN_WEIGHT = 6e-3, 0.02
 """Adam ignores the weight. It only keeps the screen out of the clipping of gradients."""
 _MINING_SHARE, _VETTING_SHARE = 0.12, 0.006

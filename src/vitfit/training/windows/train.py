@@ -39,7 +39,7 @@ _GOOD_SHARE = 0.45
 _BALANCE = 0.75
 """At 1 every class of defect would get as many windows, and at 0 every marked image."""
 _WINDOWS_A_MARK, _FEWEST_WINDOWS, _MOST_WINDOWS = 100, 6000, 100_000
-_VALIDATION_SHARE, _GUESSING_SHARE = 0.1, 0.06
+_VALIDATION_SHARE, _GUESSING_SHARE = 0.1, 0.04
 _VETTED_WINDOWS, _FAMILIAR, _MOST_PAINTED, _ANCHORS = 160, 100, 64, 64
 _MOST_LOOKED_AT = 100
 _SECOND_SHARE, _SECOND_RATE = 0.3, 0.6
@@ -64,9 +64,7 @@ def train_windows(
     model, everything = training.model, has_few_objects(splits.train)
     unmarked = training.unmarked(len(training.images) if everything else len(splits.train))
     share = _SECOND_SHARE if everything or unmarked else 0.0
-    runs = {
-        "windows": training.first_phase(1 - share, guessing=bool(unmarked), anchored=everything)
-    }
+    runs = {"windows": training.first_phase(1 - share, len(unmarked), anchored=everything)}
     validated = before = None
     if everything:
         validated, before = training.validate(), training.anchor_logits()
@@ -126,16 +124,15 @@ class _Training:
             self.marks[index] = as_marks(plan.guesses.get(str(self.images.paths[index]), ()))
         self.frames = self._frames()
         self.validation = balanced_subset(
-            splits.validation, self._count("validation", _VALIDATION_SHARE, 5000)
+            splits.validation, self._count("validation", _VALIDATION_SHARE, 5000, fewest=32)
         )
         good = np.array(splits.train.labels) == splits.train.normal
         anchors = balanced_sample(good, self._count("anchors", 0.02, _ANCHORS))
         self.anchors = splits.train.subset(anchors.tolist())
-        sample = balanced_sample(
-            self.task.scoring.targets(splits.train, self.model.contract.labels), 32
-        )
+        sample = balanced_sample(splits.train.labels, 24)
         channels = 1 if self.frames.are_grey(sample.tolist()) else self.model.contract.channels
         self.looked, self.gap = self._count("looked", 0.03, _MOST_LOOKED_AT), 0.0
+        self.guessed = self._count("guessed", _GUESSING_SHARE, len(self.images))
         self.served = self.model
         """The same weights, with the first look as it was last set."""
         self.objective = PatchObjective(
@@ -153,17 +150,16 @@ class _Training:
         given = find_marks(self.images)
         return [index for index in range(among) if not self._explained(index, given[index])]
 
-    def first_phase(self, share: float, *, guessing: bool, anchored: bool) -> Run:
+    def first_phase(self, share: float, unmarked: int, *, anchored: bool) -> Run:
         count, vetted_on = len(self.splits.train), None
         if self.recipe.augment != "none":
             held = range(count, len(self.images))
             vetted_on = _Windows.of(self.frames, [at for at in held if self._explained(at)])
         weights = self._weights(np.arange(len(self.images)) < count)
         rounds = (0.15, 0.35, 0.55, 0.75) if share == 1 else (0.2, 0.45, 0.7)
-        reserve = self._validating_seconds() + guessing * _GUESSING_SHARE * min(
-            self.deadline.left, 1e9
-        )
-        reserve += anchored * 2 * len(self.anchors) * self.plan.seconds_a_frame
+        frames = min(unmarked, self.guessed) + anchored * 2 * len(self.anchors)
+        reserve = self._validating_seconds() + frames * self.plan.seconds_a_frame
+        reserve += self._looking_seconds() * (1 if share == 1 else 2)
         phase = Phase(self.frames, weights, rounds, share, vetted_on=vetted_on)
         run = self._run("windows", phase, share, share * (self._spare() - reserve))
         sharpen(self.model)
@@ -245,7 +241,7 @@ class _Training:
     def _guesses(self, unmarked: list[int]) -> dict[int, list[Guessed]]:
         """Those that have no guess yet come first, if there is not time for all."""
         waiting = sorted(unmarked, key=lambda index: (bool(self.marks[index]), hash((index, 1))))
-        chosen = waiting[: self._count("guessed", 2.5 * _GUESSING_SHARE, len(waiting))]
+        chosen = waiting[: self.guessed]
         model, paths = self.served, [self.images.paths[at] for at in chosen]
         results = read_frames(model, paths, self.device, "Guessing marks")
         return {
@@ -253,16 +249,18 @@ class _Training:
             for index, result in zip(chosen, results, strict=True)
         }
 
-    def _count(self, name: str, share: float, most: int) -> int:
+    def _count(self, name: str, share: float, most: int, fewest: int = 12) -> int:
         """How many frames that share of the time left can read."""
         affordable = share * self.deadline.left / self.plan.seconds_a_frame
-        return self.state.remember(name, lambda: int(min(max(affordable, 32), most)))
+        return self.state.remember(name, lambda: int(min(max(affordable, fewest), most)))
 
     def _spare(self) -> float:
-        looking = self.looked * frame_cost(self.plan.views, 3)
-        return (
-            min(self.deadline.left, 1e9) - (2.6 * _FAMILIAR + looking) * self.plan.seconds_each - 1
-        )
+        """The seconds left, less those that setting the first look and familiarity will take."""
+        familiar = 2 * _FAMILIAR * frame_cost(self.plan.views / 3, 1.3) * self.plan.seconds_each
+        return min(self.deadline.left, 1e9) - familiar - self._looking_seconds() - 1
+
+    def _looking_seconds(self) -> float:
+        return 1.25 * self.looked * frame_cost(self.plan.views, 2) * self.plan.seconds_each
 
     def _validating_seconds(self) -> float:
         painted = min(sum(map(bool, find_marks(self.validation))), _MOST_PAINTED)
