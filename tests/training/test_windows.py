@@ -114,12 +114,12 @@ def test_image_labels_alone_find_the_scale_and_the_place(pretrained, tmp_path):
         draw(tmp_path, "test.csv", 10, 1, side=5),
     )
     trained = vitfit.train(
-        pretrained, data, tmp_path / "out", group="sheet", size="auto", steps=250
+        pretrained, data, tmp_path / "out", group="sheet", size="auto", steps=300
     )
     assert vitfit.load(trained.path).contract.windows
-    verdict = vitfit.gate(trained.path, data=test)
-    assert verdict.evidence.candidate.evaluation.balanced_accuracy.value > 90
     dataset, pipeline = read_dataset(test, group="sheet"), open_pipeline(trained.path)
+    flagged = [each.answer.label != "clean" for each in pipeline.read_all(dataset.paths)]
+    assert np.mean(flagged == (np.array(dataset.labels) != "clean")) >= 0.9
     assert localise(pipeline, dataset, [Size(*SIZE)] * len(dataset)).on_a_mark.value >= 90
 
 

@@ -1,7 +1,8 @@
 """From image labels alone: the scale at which the defects show, and a guess at where each lies."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import NamedTuple, TypedDict
@@ -10,22 +11,26 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
+from torch.nn import functional
 
 from vitfit.data.dataset import Dataset
 from vitfit.geometry import Size
 from vitfit.images.decode import Box
 from vitfit.images.framing import scaled_by, scaled_size
-from vitfit.images.preprocess import decode, normalise
+from vitfit.images.preprocess import Pixels, decode, normalise
 from vitfit.images.stream import read_all
 from vitfit.images.windows import Level, WindowPixels
 from vitfit.models.model import Model
 from vitfit.training.examples import reading
+from vitfit.training.windows.flaws import with_flaws
 from vitfit.training.windows.guesses import Guessed, best_patches
-from vitfit.training.windows.instances import Bags, Whitening
+from vitfit.training.windows.instances import Bags, UsualPatches
 
 DEPTH_SHARE = 2 / 3
 """Of the model's blocks. Middle blocks show a flaw in a surface more plainly than later ones."""
 _BAG = 256
+_FLAWED = 0.05
+"""The share of a patch that a drawn flaw must cover."""
 _WHITENING_FRAMES, _WHITENING_WINDOWS = 16, 4
 _ROWS_AT_ONCE = 8
 
@@ -41,6 +46,7 @@ class Discovery(TypedDict):
 
 class _Bag(NamedTuple):
     patches: Tensor
+    flawedness: Tensor
     places: list[int]
     windows: list[Box]
     frame: Size
@@ -57,7 +63,7 @@ def discover(
     good = ~present.any(axis=1)
     with reading(model.module, device):
         levels = _bags(model, dataset.paths, scales, device)
-    fits = [Bags(_stacked(bags), present, dataset.groups).odds() for bags in levels]
+    fits = [Bags(*_stacked(bags), present, dataset.groups).odds() for bags in levels]
     aurocs = np.array([each for _, each in fits])
     objects = [len({*np.asarray(dataset.groups)[own]}) for own in present.T]
     chosen = [*map(_best_level, (aurocs + aurocs.mean(axis=1, keepdims=True)).T / 2, objects)]
@@ -101,31 +107,37 @@ def _bags(
         found = [Level(size, decoded.reduced_for(size)) for size in sizes]
         return frame, [WindowPixels.of([level], contract) for level in found]
 
-    def patches(windows: WindowPixels, indices: Sequence[int]) -> Iterator[Tensor]:
-        cut = (windows[index] for index in indices)
+    def patches(windows: Iterable[Pixels]) -> Iterator[Tensor]:
+        cut = iter(windows)
         while rows := list(islice(cut, _ROWS_AT_ONCE)):
             batch = torch.from_numpy(normalise(np.stack(rows), contract)).to(device)
             yield model.features(batch, block).permute(0, 2, 3, 1).flatten(0, 2).float().cpu()
 
-    random, samples = np.random.default_rng(0), [list[Tensor]() for _ in scales]
+    random, samples = np.random.default_rng(0), [list[Pixels]() for _ in scales]
     few = [paths[index] for index in random.permutation(len(paths))[:_WHITENING_FRAMES]]
     for _, every in read_all(levels, few, "Sampling patches"):
         for sample, windows in zip(samples, every, strict=True):
-            sample += patches(
-                windows, random.permutation(len(windows))[:_WHITENING_WINDOWS].tolist()
-            )
-    whitenings = [Whitening.fit(torch.cat(sample)) for sample in samples]
+            sample += [windows[at] for at in random.permutation(len(windows))[:_WHITENING_WINDOWS]]
+    usual = []
+    for sample in samples:
+        flawed, covers = zip(*(with_flaws(each, random) for each in sample), strict=True)
+        cover = functional.avg_pool2d(torch.from_numpy(np.stack(covers)), contract.patch or 1)
+        drawn = torch.cat([*patches(flawed)])[cover.flatten() > _FLAWED]
+        usual.append(UsualPatches.fit(torch.cat([*patches(sample)]), drawn))
 
     bags = [list[_Bag]() for _ in scales]
     for frame, every in read_all(levels, paths, "Looking for the defects"):
-        for own, windows, whiten in zip(bags, every, whitenings, strict=True):
-            found = torch.cat([whiten(each) for each in patches(windows, range(len(windows)))])
-            places = found.float().norm(dim=1).topk(min(_BAG, len(found))).indices
-            boxes = [box for _, box in windows.windows]
-            own.append(_Bag(found[places].half(), places.tolist(), boxes, frame))
+        for own, windows, known in zip(bags, every, usual, strict=True):
+            found = torch.cat([known.whitened(each) for each in patches(windows)])
+            places, boxes = known.suspects(found, _BAG), [box for _, box in windows.windows]
+            suspects = found[places]
+            own.append(
+                _Bag(suspects.half(), known.flawedness(suspects), places.tolist(), boxes, frame)
+            )
     return bags
 
 
-def _stacked(bags: Sequence[_Bag]) -> Tensor:
+def _stacked(bags: Sequence[_Bag]) -> tuple[Tensor, Tensor]:
     """A small image's bag is filled up with the mean patch, which is zero."""
-    return torch.nn.utils.rnn.pad_sequence([bag.patches for bag in bags], batch_first=True)
+    stack = partial(torch.nn.utils.rnn.pad_sequence, batch_first=True)
+    return stack([bag.patches for bag in bags]), stack([bag.flawedness for bag in bags])

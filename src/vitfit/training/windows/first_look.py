@@ -28,7 +28,7 @@ _LEEWAY = 0.3
 """In log-odds."""
 _CHEAP_SHARE = 0.05
 """The threshold always passes this share of good windows, which is cheap room for new defects."""
-_MOST_MARKS, _MOST_TRIES = 4, 4
+_MOST_MARKS, _MOST_TRIES = 8, 4
 """For a frame, and of the windows that touch one mark."""
 
 
@@ -37,7 +37,7 @@ class Looked:
     """What the screen made of some frames."""
 
     needed: list[tuple[float, float]]
-    """For each mark that the encoder finds: its best window's score, and its share of its frame."""
+    """For each class that the encoder finds in a frame: the best score, and its share."""
     good: list[float]
     """The scores of the good frames' windows."""
 
@@ -61,7 +61,8 @@ class Looked:
             looks = read_all(scored, frames, "Setting the first look")
             for (_, marks), (views, scores) in zip(frames, looks, strict=True):
                 good += [] if marks else scores[1:].tolist()
-                found = [*_needed(pipeline, views, scores, marks[:_MOST_MARKS])]
+                # Of a class's marks, the one that scores best is enough for the frame's answer.
+                found = dict(sorted(_needed(pipeline, views, scores, marks[:_MOST_MARKS]))).values()
                 needed += [(score, 1 / len(found)) for score in found]
         return cls(needed, good)
 
@@ -88,7 +89,7 @@ def with_first_look(model: Model, graph: bytes, threshold: float | None, drop: f
 
 def _needed(
     pipeline: Pipeline, views: Views, scores: Floats, marks: Sequence[Mark]
-) -> Iterator[float]:
+) -> Iterator[tuple[str, float]]:
     """For each mark, the highest score among the windows in which the encoder sees a defect."""
     (height, width), seen = views.size, dict[int, bool]()
     boxes = np.array(views.boxes) * (width, height, width, height)
@@ -100,5 +101,5 @@ def _needed(
                 (result,) = pipeline.run([Prepared(only(views, [view]))])
                 seen[view] = bool(defect_evidence(result, pipeline.contract).max() > 0)
             if seen[view]:
-                yield float(scores[view])
+                yield mark.label, float(scores[view])
                 break

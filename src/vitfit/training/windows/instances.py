@@ -19,19 +19,32 @@ _FOLDS = 3
 
 
 @dataclass(frozen=True)
-class Whitening:
+class UsualPatches:
+    """The spread of a set's patches, and the direction in which a drawn flaw moves one."""
+
     mean: Tensor
-    matrix: Tensor
+    whitening: Tensor
+    flaw: Tensor
 
     @classmethod
-    def fit(cls, patches: Tensor) -> Self:
-        """From N x D. A whitened patch's length is its Mahalanobis distance."""
+    def fit(cls, patches: Tensor, flawed: Tensor) -> Self:
+        """From N x D and M x D."""
         variances, axes = torch.linalg.eigh(torch.cov(patches.T.double()))
         spreads = (variances.clamp(min=0) + _SHRINKAGE * variances.mean() + 1e-12).sqrt()
-        return cls(patches.mean(dim=0), (axes / spreads).float())
+        mean, whitening = patches.mean(dim=0), (axes / spreads).float()
+        return cls(mean, whitening, functional.normalize((flawed - mean).sum(0) @ whitening, dim=0))
 
-    def __call__(self, patches: Tensor) -> Tensor:
-        return (patches - self.mean) @ self.matrix
+    def whitened(self, patches: Tensor) -> Tensor:
+        """A whitened patch's length is its Mahalanobis distance."""
+        return (patches - self.mean) @ self.whitening
+
+    def flawedness(self, whitened: Tensor) -> Tensor:
+        return (whitened.float() * self.flaw).sum(dim=1)
+
+    def suspects(self, whitened: Tensor, count: int) -> Tensor:
+        """The indices of the patches that are most unusual or most like a flaw, the most first."""
+        measures = torch.stack([whitened.float().norm(dim=1), self.flawedness(whitened)])
+        return measures.argsort(descending=True).argsort().amin(dim=0).argsort(stable=True)[:count]
 
 
 @dataclass(frozen=True)
@@ -40,6 +53,7 @@ class Bags:
 
     patches: Tensor
     """Images x K x D, whitened, the most unusual first."""
+    flawedness: Tensor
     present: NDArray[np.bool_]
     """Images x defects."""
     groups: Sequence[str]
@@ -68,7 +82,7 @@ class Bags:
         return folds
 
     def _oddness(self) -> Tensor:
-        """Images x K x 2: the distance from the usual patch, and from other good objects' patches.
+        """Images x K x 3: how far from the usual patch and from other good objects', how flawed.
 
         With few labels these find a defect where a linear rule would find only noise.
         """
@@ -80,10 +94,12 @@ class Bags:
             )
             for own, others in zip(self.patches, groups[:, None] != groups[good], strict=True)
         ]
-        both = torch.stack([self.patches.float().norm(dim=2), torch.stack(nearest)], dim=2)
-        worst = both[torch.tensor(good)].amax(dim=1)
+        measures = torch.stack(
+            [self.patches.float().norm(dim=2), torch.stack(nearest), self.flawedness], dim=2
+        )
+        worst = measures[torch.tensor(good)].amax(dim=1)
         spread = worst.std(dim=0, correction=0) + 0.02 * worst.mean(dim=0) + 1e-6
-        oddness: Tensor = (both - worst.median(dim=0).values) / spread
+        oddness: Tensor = (measures - worst.median(dim=0).values) / spread
         return oddness
 
     @torch.enable_grad()
@@ -94,7 +110,7 @@ class Bags:
         weights = present / present.sum(dim=0).clamp(min=1) + good / good.sum().clamp(min=1)
         width, defects = self.patches.shape[2], present.shape[1]
         shared, own = torch.zeros(width, 1), torch.zeros(width, defects)
-        trust, bias = torch.full((2, defects), 0.5), torch.zeros(defects)
+        trust, bias = torch.tensor([[0.3], [0.3], [0.7]]).repeat(1, defects), torch.zeros(defects)
         parameters = [each.requires_grad_() for each in (shared, own, trust, bias)]
         optimizer = torch.optim.Adam(parameters, _RATE)
         patches, odd = self.patches[torch.tensor(rows)].float(), oddness[torch.tensor(rows)]

@@ -38,7 +38,7 @@ from vitfit.training.windows.screen import ScreenNetwork
 _GOOD_SHARE = 0.45
 _BALANCE = 0.75
 """At 1 every class of defect would get as many windows, and at 0 every marked image."""
-_WINDOWS_A_MARK, _FEWEST_WINDOWS, _MOST_WINDOWS = 100, 6000, 100_000
+_WINDOWS_A_MARK, _FEWEST_WINDOWS, _MOST_WINDOWS = 150, 12_000, 100_000
 _VALIDATION_SHARE, _GUESSING_SHARE = 0.1, 0.04
 _VETTED_WINDOWS, _FAMILIAR, _MOST_PAINTED, _ANCHORS = 160, 100, 64, 64
 _MOST_LOOKED_AT = 100
