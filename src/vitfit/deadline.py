@@ -8,6 +8,10 @@ from vitfit import units
 from vitfit.errors import InputError
 
 
+class TooLittleTime(InputError):
+    """The work was refused before it began."""
+
+
 @dataclass(frozen=True)
 class Deadline:
     at: float = math.inf
@@ -36,7 +40,7 @@ class Deadline:
         short = seconds - (self.at - time.monotonic())
         if short > 0:
             enough = 10 * math.ceil(1.2 * (self.allowed + short) / 10)
-            raise InputError(
+            raise TooLittleTime(
                 f"{units.spell_seconds(self.allowed)} is too short to {work} on this machine: "
                 f"give --time {units.spell_seconds(enough)} or more, or a smaller model or size"
             )

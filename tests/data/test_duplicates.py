@@ -101,10 +101,12 @@ def test_an_altered_copy_is_traced_to_its_source(
     ]
 
 
-def test_a_long_burst_is_one_group(textures, tmp_path):
+def test_a_long_burst_is_one_group(tmp_path):
     random, picture = np.random.default_rng(0), texture(50)
     frames = [noisy(picture.rotate(0, translate=(at % 3, at % 2)), random) for at in range(200)]
-    pairs = np.array(list(find_copies(prints_of(tmp_path, frames) + textures)))
+    # A set of hardly anything else would be taken for different parts under a fixed camera.
+    others = [texture(seed) for seed in range(100, 220)]
+    pairs = np.array(list(find_copies(prints_of(tmp_path, frames + others))))
     # Pairs hold no cycle, so 199 of them join 200 frames.
     assert (len(pairs), pairs.max()) == (199, 199)
 

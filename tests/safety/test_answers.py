@@ -153,4 +153,4 @@ def test_steps_that_the_time_cut_short_are_said(cli, pretrained, marks, monkeypa
     done = cli(
         "train", pretrained, marks, "-o", "out", "--group", "sheet", "--steps", 150, "--time", "9m"
     )
-    assert "2 of its 150 steps" in done.err
+    assert "3 of its 150 steps" in done.err

@@ -44,6 +44,8 @@ _STAGES: dict[Unfreeze, tuple[Unfreeze, ...]] = {
 }
 _RATE_CUT = 0.25
 """A stage that loses half of the lead over chance is undone, and learning rates are cut to this."""
+_SETTLED_STEPS = 50
+"""A shorter stage may only have disturbed the model, so it must beat the earlier ones."""
 _FINAL_RATE = 0.4
 _CLEARLY_BETTER = 10.0
 """In points. A new head must gain this much to take the place of one that knows the classes."""
@@ -191,7 +193,8 @@ class _FineTuning:
             else:
                 latest = model
             # On a few objects, the best score is often luck, and later stages are usually better.
-            if latest is model and score > merit - self._luck(score, merit) * (not run.stopped):
+            settled = run.steps >= _SETTLED_STEPS and not run.stopped
+            if latest is model and score > merit - settled * self._luck(score, merit):
                 kept, best, unfrozen = len(stages) - 1, model, part
                 merit, self.rate_scale = max(merit, score), rate_scale
             if run.stopped:

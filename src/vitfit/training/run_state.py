@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 import torch
 
 from vitfit import staging
+from vitfit.deadline import TooLittleTime
 from vitfit.errors import InputError
 from vitfit.models.model import Model
 from vitfit.progress import log
@@ -95,6 +96,9 @@ def open_run_state(
             yield RunState(folder, distributed)
             distributed.gather(None)
             finished = True
+        except TooLittleTime:
+            finished = not resume  # All that it decided was for a time that will not do.
+            raise
         finally:
             if distributed.leads and (finished or not _states(folder)):
                 _drop(folder)
