@@ -14,7 +14,7 @@ from vitfit.runtime import Floats, Outputs
 from vitfit.task import Answer, Region, task_of
 
 _FAINTEST = math.log(1 / 3)
-"""In log-odds. In a good image, weaker evidence makes no region. A defective one needs evens."""
+"""In log-odds. Weaker evidence makes no region, unless it is what decided the answer."""
 _MOST_PATCHES, _MOST_REGIONS = 20_000, 100
 _FINEST_BONUS = 1.5
 """In log-odds. Where two levels see one defect, the finer draws the closer box."""
@@ -60,7 +60,7 @@ def find_regions(
     strongest, (rows, columns) = odds.max(axis=1), odds.shape[2:]
     best = float(strongest.max())
     nothing = answer.label == contract.normal or answer.labels == ()
-    least = _FAINTEST if nothing else min(0, best - 1)
+    least = _FAINTEST if nothing else min(_FAINTEST, best - 1)
     if contract.normal is None and answer.labels is None:
         least = best - 2  # Every patch has odds of some class, so only the best say where it is.
     places = np.argwhere(strongest >= least)

@@ -32,8 +32,10 @@ from vitfit.training.windows.scale import frame_cost
 from vitfit.training.windows.screen import ScreenNetwork
 
 _RATE_SCALE = 2.0
-_ON_A_MARK, _ON_A_FALSE_ALARM, _COARSE, _FLIPPED = 0.85, 0.5, 0.2, 0.8
+_ON_A_MARK, _ON_A_FALSE_ALARM, _FLIPPED = 0.85, 0.5, 0.8
 """Shares of the windows: of a marked frame, of a good frame, and of all."""
+_COARSE, _COARSE_IF_SMALL = 0.2, 0.08
+"""Shares of the windows. If every defect fits into a fine one, coarse ones have little to learn."""
 _ZOOM, _STRETCH = 0.15, 0.07
 _COVERED = 0.3
 """A patch belongs to a mark if it holds this share of as much of it as the best patch does."""
@@ -112,6 +114,12 @@ class PatchObjective(Objective):
         self.classes = [[self.labels.index(m.label) for m in marks] for marks in self.frames.marks]
         self.rarity = 1 / np.bincount([each for own in self.classes for each in own]).clip(min=1)
         self.rounds.zero_()
+        contract, given = self.model.contract, [m for own in self.frames.marks for m in own]
+        sides = [math.inf if are_guessed([m]) else max(m.box.height, m.box.width) for m in given]
+        fitting = np.less(
+            sides, min(contract.size) / 2 / (contract.windows.scale if contract.windows else 1)
+        )
+        self.coarse = _COARSE_IF_SMALL if fitting.sum() > 0.98 * len(sides) else _COARSE
 
     def looked_at(self, among: Iterable[int], count: int) -> Looked:
         """Scores for up to that many of these frames with marks, and a few good ones."""
@@ -232,7 +240,7 @@ class PatchObjective(Objective):
             around = self.frames.point_on(index, mark, random)
             level = self.frames.level_of(index, self.frames.marks[index][mark]) if guessed else None
         if level is None:
-            level = int(random.integers(1, len(pyramid))) if random.random() < _COARSE else 0
+            level = int(random.integers(1, len(pyramid))) if random.random() < self.coarse else 0
         zoom = np.exp(random.uniform(-_ZOOM, _ZOOM) + random.uniform(-_STRETCH, _STRETCH, 2))
         zooms = zoom.tolist() if self.augmented else (1, 1)
         crop = self.frames.crop(pyramid[level], around, zooms, random)

@@ -35,11 +35,12 @@ from vitfit.training.windows.reading import painted_logits, read_frames, read_lo
 from vitfit.training.windows.scale import frame_cost
 from vitfit.training.windows.screen import ScreenNetwork
 
-_GOOD_SHARE = 0.45
+_GOOD_SHARES = (60, 300), (0.45, 0.15)
+"""By the number of marked objects. Where those are many, their clean patches teach what is good."""
 _BALANCE = 0.75
 """At 1 every class of defect would get as many windows, and at 0 every marked image."""
 _WINDOWS_A_MARK, _FEWEST_WINDOWS, _MOST_WINDOWS = 150, 12_000, 100_000
-_VALIDATION_SHARE, _GUESSING_SHARE = 0.1, 0.04
+_VALIDATION_SHARE, _GUESSING_SHARE = 0.08, 0.04
 _VETTED_WINDOWS, _FAMILIAR, _MOST_PAINTED, _ANCHORS = 160, 100, 64, 64
 _MOST_LOOKED_AT = 100
 _SECOND_SHARE, _SECOND_RATE = 0.3, 0.6
@@ -280,8 +281,10 @@ class _Training:
         counts = Counter(name for at in np.flatnonzero(usable) for name in sets[int(at)])
         rarest = np.array([max(min(map(counts.__getitem__, own)), 1) for own in sets])
         weights = usable * rarest**-_BALANCE
+        given = zip(self.splits.train.groups, find_marks(self.splits.train), strict=True)
+        share = np.interp(len({group for group, marks in given if marks}), *_GOOD_SHARES)
         totals = np.where(good, weights[good].sum(), weights[~good].sum())
-        return [*weights * np.where(good, _GOOD_SHARE, 1 - _GOOD_SHARE) / totals.clip(min=1e-12)]
+        return [*weights * np.where(good, share, 1 - share) / totals.clip(min=1e-12)]
 
 
 class _Windows(Examples):
