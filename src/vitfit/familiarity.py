@@ -3,8 +3,8 @@
 import io
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Self
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,6 +17,8 @@ _LEEWAY = np.array([2, 2, 1.4, 2, 2], np.float32)
 """How many times lower than in the training images each statistic must also be."""
 _BLANK = 0.4
 """Images with less detail than this are blank themselves, so a lack of texture means nothing."""
+_LARGER = 1.5
+_ARRAYS = ("centre", "axes", "radii", "least")
 _VIEW_SIDE = 128
 _AXES = 32
 _FOLDS = 10
@@ -69,6 +71,10 @@ class Familiarity:
     """K + 1: one along each axis, and the last for every other direction."""
     least: Floats
     """One for each statistic of `describe`."""
+    windows: "Familiarity | None" = None
+    """The same check of a model's finest windows, for frames that are far larger than usual."""
+    largest: tuple[int, int] = (0, 0)
+    """The greatest height and width among the training frames, if there is such a check."""
 
     @classmethod
     def fit(cls, embeddings: Floats, descriptions: Floats, groups: Sequence[str]) -> Self:
@@ -97,14 +103,27 @@ class Familiarity:
         distance = _distances(embedding.reshape(1, -1), self.centre, self.axes, self.radii)[0]
         return not (distance <= 1 and (description >= self.least).all())
 
+    def for_larger_frame(self, size: tuple[int, int]) -> "Familiarity | None":
+        """The check of windows, if the view of so large a frame is bound to look different."""
+        larger = any(side > _LARGER * most for side, most in zip(size, self.largest, strict=True))
+        return self.windows if larger else None
+
     def to_bytes(self) -> bytes:
-        np.savez(file := io.BytesIO(), **vars(self))
+        arrays: dict[str, Any] = {name: getattr(self, name) for name in _ARRAYS}
+        if self.windows:
+            arrays |= {f"windows_{name}": getattr(self.windows, name) for name in _ARRAYS}
+            arrays["largest"] = self.largest
+        np.savez(file := io.BytesIO(), **arrays)
         return file.getvalue()
 
     @classmethod
     def from_bytes(cls, content: bytes) -> Self:
         with np.load(io.BytesIO(content), allow_pickle=False) as arrays:
-            return cls(**arrays)
+            whole = cls(*(arrays[name] for name in _ARRAYS))
+            if "largest" not in arrays:
+                return whole
+            windows = cls(*(arrays[f"windows_{name}"] for name in _ARRAYS))
+            return replace(whole, windows=windows, largest=tuple(arrays["largest"].tolist()))
 
 
 def _ellipsoid(embeddings: Floats) -> tuple[Floats, Floats, Floats]:

@@ -23,6 +23,7 @@ from vitfit.runtime import Floats, Outputs, Session
 from vitfit.task import UNFAMILIAR, Answer, Task, task_of
 
 _ROWS_AT_ONCE = 8
+_JUDGED_WINDOWS = 8
 _FILES_A_CORE = 16
 """With fewer, loading the model a second time for single threads costs more than it saves."""
 
@@ -155,17 +156,25 @@ class Pipeline:
     def _answer(self, views: Views, outputs: Outputs, logits: Floats) -> Answer:
         if not np.isfinite(logits).all():
             raise InputError("the model's output is not a number: train or optimize it again")
-        contract, known = self.contract, self.familiarity
+        contract = self.contract
         answer = self.task.decision.answer(logits[None], contract)
         if contract.normal is not None:
             odds = view_odds(logits[None], shown_classes(answer, contract), contract)
             answer = replace(answer, defect_score=float(np.logaddexp.reduce(odds[0])))
         if "heatmap" in outputs and views.boxes:
             answer = replace(answer, regions=find_regions(views, outputs, answer, contract))
-        if known and known.is_unfamiliar(outputs["embedding"][0], describe(views.pixels[0])):
+        if self._is_unfamiliar(views, outputs["embedding"]):
             labels = None if answer.labels is None else (UNFAMILIAR,)
             return replace(answer, label=UNFAMILIAR, index=None, confidence=0.0, labels=labels)
         return answer
+
+    def _is_unfamiliar(self, views: Views, embeddings: Floats) -> bool:
+        if not (known := self.familiarity):
+            return False
+        judged: Sequence[int] = [0]
+        if len(embeddings) > 1 and (finer := known.for_larger_frame(views.size)):
+            known, judged = finer, range(1, len(embeddings))[-_JUDGED_WINDOWS:]
+        return all(known.is_unfamiliar(embeddings[at], describe(views.pixels[at])) for at in judged)
 
 
 def merged_logits(logits: Floats, contract: Contract) -> Floats:

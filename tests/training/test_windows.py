@@ -16,7 +16,7 @@ from vitfit.data.dataset import read_dataset
 from vitfit.evaluation.localisation import localise
 from vitfit.geometry import Size
 from vitfit.training.windows.calibration import calibrate_frames, carried_over
-from vitfit.training.windows.scale import is_marked, scale_for
+from vitfit.training.windows.scale import has_defects, is_marked, scale_for
 from vitfit.workflows.opening import open_pipeline
 
 INKS = {"clean": None, "hole": (200, 0, 0), "stain": (0, 0, 200)}
@@ -105,7 +105,7 @@ def test_the_scale_follows_the_marks(tmp_path):
     small = read_dataset(draw(tmp_path, "small.csv", 3), group="sheet")
     large = read_dataset(draw(tmp_path, "large.csv", 3, side=112), group="sheet")
     assert (scale_for(small, 16), scale_for(large, 16)) == (1, 0.25)
-    assert is_marked(small) and not is_marked(small.subset([1, 2]))
+    assert is_marked(small)
 
 
 def test_image_labels_alone_find_the_scale_and_the_place(pretrained, tmp_path):
@@ -192,3 +192,43 @@ def test_a_model_that_learned_more_is_given_its_earlier_margins(gain, shift):
     after = gain * before + shift * (np.arange(6) > 0)
     temperature, shifts = carried_over(before, after, good, six_classes())
     assert after / temperature + shifts == pytest.approx(before, abs=1e-4)
+
+
+@pytest.mark.parametrize("several", [False, True])
+def test_small_marks_are_learned_though_no_image_is_good(pretrained, tmp_path, several):
+    data = draw(tmp_path, "train.csv", 30)
+    rows = [row for row in data.read_text().splitlines() if "clean" not in row]
+    for number in range(15 * several):
+        rows.append(f"0-{number}-hole.png,stain,0-{number},0,0,10,10")
+        picture = Image.open(tmp_path / f"0-{number}-hole.png")
+        picture.paste(INKS["stain"], (0, 0, 10, 10))
+        picture.save(tmp_path / f"0-{number}-hole.png")
+    data.write_text("\n".join(rows))
+    trained = vitfit.train(pretrained, data, tmp_path / "out", group="sheet", steps=200)
+    pipeline = open_pipeline(trained.path)
+    assert pipeline.contract.windows and pipeline.contract.labels == ("hole", "stain")
+    answer = pipeline.read(large_sheet(tmp_path / "a.png", [(300, 500)])).answer
+    assert answer.label == answer.regions[0].label == "hole"
+    assert np.abs(np.subtract(answer.regions[0].box, (500, 300, 512, 312))).max() < 20
+
+
+def test_large_boxes_without_a_good_image_are_taken_for_objects(tmp_path):
+    sizes = [Size(*SIZE)]
+    for side, expected in ((12, True), (112, False)):
+        dataset = read_dataset(draw(tmp_path, "a.csv", 3, side=side), group="sheet")
+        assert has_defects(dataset, sizes)
+        assert has_defects(dataset.subset([1, 2, 4, 5]), sizes) == expected
+
+
+def test_other_channels_drop_the_first_look_which_was_made_for_the_old(fitted, tmp_path):
+    swapped = vitfit.transfer(fitted.path, tmp_path / "bgr", channel_order="bgr")
+    assert vitfit.load(fitted.path).contract.first_look
+    assert open_pipeline(swapped.bundle).contract.first_look is None
+
+
+def test_a_larger_frame_is_judged_familiar_by_its_windows(fitted, tmp_path):
+    pipeline = open_pipeline(fitted.path)
+    assert pipeline.read(large_sheet(tmp_path / "a.png", [(300, 500)])).answer.label == "hole"
+    for colour in ("black", "green"):
+        Image.new("RGB", (1088, 640), colour).save(tmp_path / "b.png")
+        assert pipeline.read(tmp_path / "b.png").answer.unfamiliar

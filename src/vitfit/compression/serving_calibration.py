@@ -78,11 +78,13 @@ def calibrated(
     if familiarity and reference:
         few = sample_of(config.learn_from, _FAMILIAR * (2 if contract.windows else 1))
         _, more_embeddings, more_descriptions = _read(graph, model.without_windows(), few)
-        familiarity = Familiarity.fit(
+        whole = Familiarity.fit(
             np.concatenate([embeddings, more_embeddings]),
             np.concatenate([descriptions, more_descriptions]),
             [*_groups(held_out), *_groups(few)],
-        ).to_bytes()
+        )
+        old = Familiarity.from_bytes(familiarity)
+        familiarity = replace(whole, windows=old.windows, largest=old.largest).to_bytes()
     added = {ONNX.familiarity_file: familiarity} if familiarity else {}
     return replace(model, contract=fitted, attachments=model.attachments | added), graph
 

@@ -127,6 +127,9 @@ def prepare_splits(
     made = _divided(given, histories, seed, hold_out_test=hold_out_test)
     train, validation = ((given | made)[part] for part in _PARTS[:2])
     seen = train.prints + validation.prints
+    checked = reduce(add, (given[part].prints for part in _PARTS[:2] if part in given))
+    if len(checked) == len(seen):
+        seen = checked  # Near ties depend on the order, and the gate must find what was found here.
     if "test" in made:
         made["test"] = _unseen(made["test"], seen)
     parts = given | made

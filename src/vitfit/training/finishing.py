@@ -1,7 +1,7 @@
 """The end of any supervised training: calibrate the model, score it and record what was done."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -77,6 +77,7 @@ def finish(
     familiar: Sequence[Familiar] = (),
     inherited: Contract | None = None,
     calibration: Calibration | None = None,
+    familiar_windows: Familiar | None = None,
 ) -> Trained:
     """A copy of the outcome's model that is ready to save.
 
@@ -113,6 +114,9 @@ def finish(
     if familiar:
         embeddings, descriptions, objects = map(np.concatenate, zip(*familiar, strict=True))
         fitted = Familiarity.fit(embeddings, descriptions, objects.tolist())
+        if familiar_windows:
+            largest = tuple(np.max(splits.sizes, axis=0).tolist())
+            fitted = replace(fitted, windows=Familiarity.fit(*familiar_windows), largest=largest)
         attachments[PYTORCH.familiarity_file] = fitted.to_bytes()
     notes = []
     if recipe.steps and recipe.unfreeze != "none" and outcome.steps < recipe.steps:

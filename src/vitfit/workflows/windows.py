@@ -1,7 +1,6 @@
 """The choice of windows over a whole frame, and of their size and scale."""
 
 import math
-from collections import Counter
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -22,6 +21,7 @@ from vitfit.training.windows.scale import (
     has_defects,
     is_marked,
     likely_read,
+    mostly_marked,
     scale_for,
     view_counts,
 )
@@ -58,7 +58,7 @@ def plan_windows(
     retrains, marked = experiment.retrains(source), is_marked(splits.train)
     as_asked = recipe.head != "plain" and recipe.unfreeze == "all" and recipe.augment != "heavy"
     able = source.can_shorten and (recipe.blocks or 0) <= source.depth
-    if not (patch and able and as_asked and has_defects(splits.train)):
+    if not (patch and able and as_asked and has_defects(splits.train, splits.sizes)):
         return None
     if retrains and not source.contract.windows:
         return None
@@ -87,7 +87,7 @@ def plan_windows(
     if marked and scale < wanted:
         log.warning("the marks call for a scale of %g, but %s allows only %g", wanted, limit, scale)
     guesses = {}
-    if not _mostly_marked(splits.train):
+    if not mostly_marked(splits.train):
         found = remember("discovery", lambda: costs.search(scale, fixed=marked or keeps))
         guesses = found["guesses"] if found["score"] >= _LEAST_SCORE else {}
         if not (marked or keeps):
@@ -160,13 +160,6 @@ class _Costs:
         slowest_ms = 1000 * self.seconds_each * frame_cost(most, fewest)
         in_budget = self.budget_ms is None or slowest_ms <= _WITHIN_BUDGET * self.budget_ms
         return in_budget and reading <= _READING_SHARE * self.deadline.left
-
-
-def _mostly_marked(dataset: Dataset) -> bool:
-    """Whether every defect has marks on half of its images. The model then guesses the rest."""
-    labelled = Counter(name for names in dataset.label_sets for name in names)
-    marked = Counter(name for marks in find_marks(dataset) for name in {m.label for m in marks})
-    return all(2 * marked[name] >= n for name, n in labelled.items() if name != dataset.normal)
 
 
 def _to_search(images: Dataset, count: int) -> Dataset:

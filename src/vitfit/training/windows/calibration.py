@@ -38,7 +38,7 @@ def _rescale(model: Model, temperature: float) -> None:
 def margins(logits: Floats, contract: Contract) -> Floats:
     """Frames x classes -> the lead of each frame's strongest defect over the normal class."""
     defects = _defects(contract) > 0
-    leads: Floats = logits[:, defects].max(axis=1) - logits[:, ~defects][:, 0]
+    leads: Floats = logits[:, defects].max(axis=1) - logits[:, ~defects].sum(axis=1)
     return leads
 
 
@@ -46,9 +46,9 @@ def calibrate_frames(
     logits: Floats, targets: Targets, learned: Targets, contract: Contract
 ) -> Calibration:
     """The strongest of many windows lies far from where training put a single patch."""
-    if task_of(contract).learning.EXCLUSIVE:
-        return _good_against_defective(logits, targets, contract)
     calibrate, defects = task_of(contract).calibration.calibrate, _defects(contract)
+    if task_of(contract).learning.EXCLUSIVE and contract.normal:
+        return _good_against_defective(logits, targets, contract)
     tried = np.unique(np.quantile(margins(logits, contract), np.linspace(0, 1, 21)))
     fits = [
         (calibrate(logits - shift * defects, targets, learned, contract), shift)
@@ -67,6 +67,12 @@ def carried_over(
     Both are logits of the same training frames. The mean of the good ones is kept, and so is that
     of the defective ones. What was fitted on the earlier model's held-out frames then still holds.
     """
+    if good.all() or not good.any():
+        task = task_of(contract)
+        matched = task.calibration.match(
+            after, before, task.decision.decide(before, contract), contract
+        )
+        return matched.temperature, matched.shifts + 0 * _defects(contract)
     old, new = (
         np.array([margins(logits, contract)[side].mean() for side in (good, ~good)])
         for logits in (before, after)

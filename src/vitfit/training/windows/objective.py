@@ -103,9 +103,11 @@ class PatchObjective(Objective):
         self.augmented, self.exclusive, self.max_drop = augmented, exclusive, max_drop
         self.owed, self.distributed = owed, distributed
         self.labels = labels = model.contract.labels
-        self.normal = labels.index(model.contract.normal or "")
+        # Where no image is good, the background is one more class, with no evidence of its own.
+        normal, count = model.contract.normal, len(labels) + (model.contract.normal is None)
+        self.normal = labels.index(normal) if normal else len(labels)
         self.register_buffer("mined", torch.full((_MINED, 4), -1.0))
-        self.register_buffer("harmless", torch.zeros(len(labels), len(labels), dtype=torch.uint8))
+        self.register_buffer("harmless", torch.zeros(count, count, dtype=torch.uint8))
         self.register_buffer("rounds", torch.zeros(()))
         self.register_buffer("windows_read", torch.zeros(()))
 
@@ -148,6 +150,9 @@ class PatchObjective(Objective):
         windows = plan.batch_size * run.steps / run.fraction
         if vetted_on and (count := int(_VETTING_SHARE * windows)) >= 8:
             found = vet(self.network, vetted_on, max(count, 24), self.distributed, _FLIPS)[0]
+            if len(found) == self.normal:  # What keeps two defects apart keeps each visible.
+                visible = np.bitwise_or.reduce(found)
+                found = np.block([[found, visible[:, None]], [visible, np.zeros(1, np.uint8)]])
             self.harmless.copy_(torch.from_numpy(found))
         if done or self.windows_read:
             self._mine(_MINING_SHARE * windows, [plan.seed, done])
@@ -170,6 +175,7 @@ class PatchObjective(Objective):
     def forward(self, batch: Batch) -> Tensor:
         pixels, raw, clean, compared, marks, patches = batch.tensors
         evidence = self.model.read(pixels)["heatmap"].float().flatten(2)
+        evidence = functional.pad(evidence, (0, 0, 0, len(self.harmless) - evidence.shape[1]))
         is_normal = (torch.arange(evidence.shape[1], device=self.device) == self.normal)[:, None]
         evidence = torch.where(is_normal, evidence.detach(), evidence)
 
@@ -229,7 +235,10 @@ class PatchObjective(Objective):
     def _example(self, index: int, random: np.random.Generator) -> _Example:
         around: Point | None = None
         level, mined = None, self.mined[self.mined[:, 0] >= 0]
-        if not self.classes[index] and len(mined) and random.random() < _ON_A_FALSE_ALARM:
+        chance = _ON_A_FALSE_ALARM * (
+            not self.classes[index] if self.model.contract.normal else 0.2
+        )
+        if len(mined) and chance and random.random() < chance:
             image, at, down, across = mined[random.integers(len(mined))].tolist()
             index, level, around = int(image), int(at), (down, across)
         pyramid, classes = self.frames.pyramid(index), self.classes[index]

@@ -40,8 +40,9 @@ class WindowPlan:
 def with_defect_head(model: Model, dataset: Dataset) -> Model:
     """A new patch head, in which the normal class has no evidence and every defect little."""
     model = with_head(model, "patch", dataset.classes)
-    tensors, normal = model.tensors(), dataset.classes.index(dataset.normal or "")
-    tensors[f"{PATCH_HEAD}.weight"][normal] = 0
-    tensors[f"{PATCH_HEAD}.bias"].fill_(_FIRST_EVIDENCE)[normal] = 0
-    contract = model.contract.changed(normal=dataset.normal, task=task_name_for(dataset))
+    tensors, normal = model.tensors(), dataset.normal if dataset.normal in dataset.classes else None
+    tensors[f"{PATCH_HEAD}.bias"].fill_(_FIRST_EVIDENCE)
+    for part in ("weight", "bias") if normal else ():
+        tensors[f"{PATCH_HEAD}.{part}"][dataset.classes.index(normal or "")] = 0
+    contract = model.contract.changed(normal=normal, task=task_name_for(dataset))
     return replace(model, contract=contract)

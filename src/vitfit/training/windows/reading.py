@@ -19,7 +19,6 @@ from vitfit.images.stream import read_all
 from vitfit.images.windows import levels
 from vitfit.models.model import Model
 from vitfit.pipeline import Pipeline, Result
-from vitfit.regions import shown_classes
 from vitfit.runtime import PYTORCH, Floats, Outputs
 from vitfit.runtimes.onnx.screen import OnnxScreen
 from vitfit.training.examples import reading
@@ -71,10 +70,14 @@ def read_logits(model: Model, dataset: Dataset, device: torch.device) -> tuple[F
 
 def defect_evidence(result: Result, contract: Contract, label: str | None = None) -> Floats:
     """Views x rows x columns: each patch's log-odds of that defect or of any, as it was trained."""
-    evidence, normal = result.outputs["heatmap"], contract.labels.index(contract.normal or "")
-    shown = [contract.labels.index(label)] if label else shown_classes(result.answered(), contract)
-    odds: Floats = evidence[:, shown].max(axis=1) - evidence[:, normal]
-    return odds
+    evidence, labels = result.outputs["heatmap"], contract.labels
+    shown = [
+        at
+        for at, name in enumerate(labels)
+        if name == label or (not label and name != contract.normal)
+    ]
+    odds: Floats = evidence[:, shown].max(axis=1)
+    return odds - evidence[:, labels.index(contract.normal)] if contract.normal else odds
 
 
 def painted_logits(model: Model, dataset: Dataset, device: torch.device) -> Floats:

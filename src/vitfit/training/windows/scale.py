@@ -1,5 +1,7 @@
 """Whether a data set can be learned as windows, and at what scale."""
 
+import math
+from collections import Counter
 from collections.abc import Sequence
 
 import numpy as np
@@ -15,20 +17,35 @@ _THICKNESS, _BOX_SIDE = 0.75, 1.75
 """In patches: how thick an outlined mark should be, and a box, which holds background too."""
 _KEPT_MARKS = 0.8
 _MOST_FRAMES = 64
+_SMALL_SHARE = 0.03
 _OVERHEAD = 0.1
 """Decoding and the first look, as a share of what the encoder would take for every window."""
 _PASSED, _PASSED_A_MARK = 0.12, 2.5
 
 
-def has_defects(dataset: Dataset) -> bool:
-    """Whether there are good images, so that every other class is something to be found."""
-    return dataset.normal in dataset.classes
+def has_defects(dataset: Dataset, sizes: Sequence[Size]) -> bool:
+    """Whether the classes are things to be found: there are good images, or all marks are small.
+
+    Large boxes without any good image are more likely to be around objects, which a window misses.
+    """
+    if dataset.normal in dataset.classes:
+        return True
+    areas = [mark.area for marks in find_marks(dataset) for mark in marks]
+    frame = np.median([math.prod(size) for size in sizes])
+    return mostly_marked(dataset) and bool(np.median(areas) < _SMALL_SHARE * frame)
 
 
 def is_marked(dataset: Dataset) -> bool:
-    """Whether there are good images, and marks of every other class."""
+    """Whether there are marks of every class but the normal one."""
     marked = {mark.label for marks in find_marks(dataset) for mark in marks}
-    return bool(marked) and set(dataset.classes) - marked == {dataset.normal}
+    return bool(marked) and set(dataset.classes) - marked <= {dataset.normal}
+
+
+def mostly_marked(dataset: Dataset) -> bool:
+    """Whether every defect has marks on half of its images. The model then guesses the rest."""
+    labelled = Counter(name for names in dataset.label_sets for name in names)
+    marked = Counter(name for marks in find_marks(dataset) for name in {m.label for m in marks})
+    return all(2 * marked[name] >= n for name, n in labelled.items() if name != dataset.normal)
 
 
 def scale_for(dataset: Dataset, patch: int) -> float:

@@ -10,17 +10,15 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from vitfit.contract import Contract
 from vitfit.data.marks import Mark, find_marks
 from vitfit.data.splits import Splits
 from vitfit.deadline import Deadline
-from vitfit.images.preprocess import Pixels
 from vitfit.models.surgery import fold_calibration
 from vitfit.runtime import Floats
-from vitfit.task import Calibration, Targets, task_of
+from vitfit.task import Calibration, task_of
 from vitfit.training.budget import STEP_COST
-from vitfit.training.examples import Examples, balanced_sample, balanced_subset
-from vitfit.training.finishing import HeldOut, Outcome, Trained, finish
+from vitfit.training.examples import balanced_sample, balanced_subset
+from vitfit.training.finishing import Familiar, HeldOut, Outcome, Trained, finish
 from vitfit.training.folds import has_few_objects
 from vitfit.training.loop import Plan, Run, run_loop
 from vitfit.training.recipe import Recipe
@@ -32,6 +30,7 @@ from vitfit.training.windows.guesses import Guessed, are_guessed, as_marks, gues
 from vitfit.training.windows.objective import PatchObjective, Phase
 from vitfit.training.windows.plan import WindowPlan
 from vitfit.training.windows.reading import painted_logits, read_frames, read_logits
+from vitfit.training.windows.sample import SampledWindows
 from vitfit.training.windows.scale import frame_cost
 from vitfit.training.windows.screen import ScreenNetwork
 
@@ -41,7 +40,7 @@ _BALANCE = 0.75
 """At 1 every class of defect would get as many windows, and at 0 every marked image."""
 _WINDOWS_A_MARK, _FEWEST_WINDOWS, _MOST_WINDOWS = 150, 12_000, 100_000
 _VALIDATION_SHARE, _GUESSING_SHARE = 0.08, 0.04
-_VETTED_WINDOWS, _FAMILIAR, _MOST_PAINTED, _ANCHORS = 160, 100, 64, 64
+_FAMILIAR, _MOST_PAINTED, _ANCHORS = 100, 64, 64
 _MOST_LOOKED_AT = 100
 _SECOND_SHARE, _SECOND_RATE = 0.3, 0.6
 _NEWCOMERS = 2.0
@@ -106,8 +105,15 @@ def train_windows(
         training.batch_size,
         details,
     )
-    held_out = [validated.held_out]
-    return finish(outcome, splits, recipe, held_out, [familiar], calibration=validated.calibration)
+    return finish(
+        outcome,
+        splits,
+        recipe,
+        [validated.held_out],
+        [familiar],
+        calibration=validated.calibration,
+        familiar_windows=training.familiar_windows(),
+    )
 
 
 class _Training:
@@ -155,7 +161,7 @@ class _Training:
         count, vetted_on = len(self.splits.train), None
         if self.recipe.augment != "none":
             held = range(count, len(self.images))
-            vetted_on = _Windows.of(self.frames, [at for at in held if self._explained(at)])
+            vetted_on = SampledWindows.of(self.frames, [at for at in held if self._explained(at)])
         weights = self._weights(np.arange(len(self.images)) < count)
         rounds = (0.15, 0.35, 0.55, 0.75) if share == 1 else (0.2, 0.45, 0.7)
         frames = min(unmarked, self.guessed) + anchored * 2 * len(self.anchors)
@@ -193,12 +199,23 @@ class _Training:
         # or it would settle where whatever comes with a defect is enough.
         rows = enumerate(zip(dataset.label_sets, find_marks(dataset), strict=True))
         whole = [at for at, (own, marks) in rows if set(own) == {mark.label for mark in marks}]
-        few = balanced_subset(dataset.subset(whole), _MOST_PAINTED) if whole else dataset.subset([])
-        painted = painted_logits(model, few, self.device)
-        good = learned[[self.splits.train.labels.index(contract.normal or "")] * len(painted)]
-        both = np.concatenate([logits, painted]), np.concatenate([targets, good])
+        both = logits, targets
+        if whole and contract.normal:
+            few = balanced_subset(dataset.subset(whole), _MOST_PAINTED)
+            painted = painted_logits(model, few, self.device)
+            good = learned[[self.splits.train.labels.index(contract.normal)] * len(painted)]
+            both = np.concatenate([logits, painted]), np.concatenate([targets, good])
         calibration = calibrate_frames(*both, learned, contract)
         return _Validated(HeldOut(logits, targets, dataset.groups), calibration)
+
+    def familiar_windows(self) -> Familiar | None:
+        phase = self.objective.phase
+        sample = SampledWindows.of(phase.frames, np.flatnonzero(phase.weights).tolist())
+        return (
+            sample.familiar(self.model, self.images.groups, self.state.distributed)
+            if sample
+            else None
+        )
 
     def anchor_logits(self) -> Floats:
         return read_logits(self.served, self.anchors, self.device)[0]
@@ -257,7 +274,7 @@ class _Training:
 
     def _spare(self) -> float:
         """The seconds left, less those that setting the first look and familiarity will take."""
-        familiar = 2 * _FAMILIAR * frame_cost(self.plan.views / 3, 1.3) * self.plan.seconds_each
+        familiar = 2 * _FAMILIAR * frame_cost(self.plan.views / 3, 2.3) * self.plan.seconds_each
         return min(self.deadline.left, 1e9) - familiar - self._looking_seconds() - 1
 
     def _looking_seconds(self) -> float:
@@ -285,32 +302,3 @@ class _Training:
         share = np.interp(len({group for group, marks in given if marks}), *_GOOD_SHARES)
         totals = np.where(good, weights[good].sum(), weights[~good].sum())
         return [*weights * np.where(good, share, 1 - share) / totals.clip(min=1e-12)]
-
-
-class _Windows(Examples):
-    """Held-out windows in memory, each good or around one mark."""
-
-    def __init__(self, pixels: Pixels, truth: Targets, contract: Contract) -> None:
-        self.contract, self.truth, self._pixels = contract, truth, pixels
-        self._places = np.arange(len(truth))
-
-    @classmethod
-    def of(cls, frames: Frames, indices: Sequence[int]) -> "_Windows | None":
-        contract, random = frames.contract, np.random.default_rng(0)
-        places = [
-            (contract.labels.index(label or ""), index, at)
-            for index in indices
-            for at, label in enumerate(
-                [mark.label for mark in frames.marks[index]] or [contract.normal]
-            )
-        ]
-        chosen = [places[at] for at in balanced_sample([p[0] for p in places], _VETTED_WINDOWS)]
-        pixels = []
-        for _, index, mark in chosen:
-            finest = frames.pyramid(index)[0]
-            around = frames.point_on(index, mark, random) if frames.marks[index] else None
-            pixels.append(frames.crop(finest, around, (1, 1), random).pixels)
-        return cls(np.stack(pixels), np.array([p[0] for p in chosen]), contract) if pixels else None
-
-    def pixels(self, indices: Sequence[int]) -> Pixels:
-        return self._pixels[self._places[list(indices)]]
