@@ -22,7 +22,7 @@ from vitfit.regions import find_regions, shown_classes, view_odds
 from vitfit.runtime import Floats, Outputs, Session
 from vitfit.task import UNFAMILIAR, Answer, Task, task_of
 
-_ROWS_AT_ONCE = 8
+_ROWS_AT_ONCE = 3
 _JUDGED_WINDOWS = 8
 _FILES_A_CORE = 16
 """With fewer, loading the model a second time for single threads costs more than it saves."""
@@ -135,7 +135,7 @@ class Pipeline:
         """Run every view of these images, and give each image its own rows and its answer."""
         started, running = perf_counter(), 0.0
         views, batches = chain.from_iterable(image.views.pixels for image in images), []
-        while rows := list(islice(views, max(len(images), _ROWS_AT_ONCE))):
+        while rows := list(islice(views, max(len(images), self.session.batch_size, _ROWS_AT_ONCE))):
             batch = normalise(np.stack(rows) if len(rows) > 1 else rows[0][None], self.contract)
             ready = perf_counter()
             batches.append(self.session.run(batch))

@@ -15,7 +15,7 @@ from vitfit.compression.distillation import ReducedStudent
 from vitfit.compression.estimator import USUAL, WARY, AccuracyEstimator, sample_of
 from vitfit.compression.guide import Guides, fit_guides
 from vitfit.compression.reduced import Reduced, can_reduce, merging_blocks, schedule
-from vitfit.compression.serving_calibration import open_graph, passes_needed
+from vitfit.compression.serving_calibration import glancing, open_graph, passes_needed
 from vitfit.compression.teachers import TeacherEnsemble, at_trained_grid
 from vitfit.compression.window_limit import within_latency
 from vitfit.data.dataset import Dataset
@@ -52,7 +52,7 @@ class CandidateBuilder:
         building = time.monotonic() - started
         self._seconds_each = self._add(CompressionConfig(), reference, Loss()).latency_ms / 1000
         self.estimator = AccuracyEstimator(
-            reference,
+            self._to_score(reference, self.graph(0)),
             config,
             readings=int(np.clip(0.08 * deadline.left / self._seconds_each, 16, 2000)),
             caution=WARY if model.head == "patch" else USUAL,
@@ -88,7 +88,9 @@ class CandidateBuilder:
         if compression.name == last.name and graph == self.graph(len(self.candidates) - 1):
             return last
         pipeline = self._written(graph)
-        candidate = self._add(compression, pipeline, self.estimator.loss(pipeline))
+        candidate = self._add(
+            compression, pipeline, self.estimator.loss(self._to_score(pipeline, graph))
+        )
         if not reused:  # The next attempt may have to export and calibrate again.
             self._attempt_seconds = time.monotonic() - started
         return candidate
@@ -131,6 +133,12 @@ class CandidateBuilder:
     def _written(self, graph: bytes) -> Pipeline:
         (self._folder / f"{len(self.candidates)}.onnx").write_bytes(graph)
         return open_graph(graph, self.model)
+
+    def _to_score(self, pipeline: Pipeline, graph: bytes) -> Pipeline:
+        """A limit on the windows can be judged only against a reference that has none."""
+        if not self.model.contract.first_look or self.config.max_latency_ms is not None:
+            return pipeline
+        return open_graph(graph, glancing(self.model))
 
     def _add(self, compression: CompressionConfig, pipeline: Pipeline, loss: Loss) -> Candidate:
         latency_ms, p95_ms = self._latency(pipeline)
@@ -180,7 +188,9 @@ class CandidateBuilder:
             return [few[index] for index in range(len(few))]
         paths = paths_of(sample_of(config.learn_from, _CALIBRATION_IMAGES))
         random, found = np.random.default_rng(config.seed), []
-        for at, result in enumerate(open_graph(self.graph(0), self.model).read_all(paths)):
+        for at, result in enumerate(
+            open_graph(self.graph(0), glancing(self.model)).read_all(paths)
+        ):
             logits = result.outputs["logits"]
             other = int(random.integers(len(logits))) if at % 2 else 0
             strongest = int(logits.max(axis=1).argmax())

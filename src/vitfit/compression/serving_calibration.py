@@ -25,7 +25,7 @@ from vitfit.task import Calibration, task_of
 from vitfit.tasks.thresholds import no_higher
 from vitfit.training.record import learned_validation
 
-_FEW_FRAMES = 32
+_FEW_FRAMES, _GLANCE = 32, 8
 _FAMILIAR = 100
 """How many training images join the held-out ones in the familiarity check."""
 
@@ -33,6 +33,12 @@ _FAMILIAR = 100
 def open_graph(graph: bytes, model: Model) -> Pipeline:
     screen = OnnxScreen(model.attachments[FIRST_LOOK]) if model.contract.first_look else None
     return Pipeline(ONNX.open(lambda _: graph, model.manifest), screen=screen)
+
+
+def glancing(model: Model) -> Model:
+    """Reading only a frame's best few windows, which is enough to compare two files' numbers."""
+    look = model.contract.first_look
+    return model.looking(look.changed(most=min(look.most or _GLANCE, _GLANCE))) if look else model
 
 
 def passes_needed(model: Model, config: SearchConfig) -> int:
@@ -59,8 +65,9 @@ def calibrated(
     """
     contract, task = model.contract, task_of(model.contract)
     held_out = _to_calibrate_on(model, config)
-    logits, embeddings, descriptions = _read(graph, model, held_out)
-    expected = _read(reference, model, held_out)[0] if reference else logits
+    reader = model if contract.thresholds or config.min_recall else glancing(model)
+    logits, embeddings, descriptions = _read(graph, reader, held_out)
+    expected = _read(reference, reader, held_out)[0] if reference else logits
     if isinstance(held_out, Dataset):
         truth = task.scoring.targets(held_out, contract.labels)
     else:

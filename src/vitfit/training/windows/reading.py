@@ -34,7 +34,7 @@ class _LearningSession:
     contract: Contract
     runtime = PYTORCH
     engine = "torch"
-    batch_size = 1
+    batch_size = 8
 
     def single_threaded(self) -> Self:
         return self

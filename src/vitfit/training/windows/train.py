@@ -41,7 +41,7 @@ _BALANCE = 0.75
 _WINDOWS_A_MARK, _FEWEST_WINDOWS, _MOST_WINDOWS = 150, 12_000, 100_000
 _VALIDATION_SHARE, _GUESSING_SHARE = 0.08, 0.04
 _FAMILIAR, _MOST_PAINTED, _ANCHORS = 100, 64, 64
-_MOST_LOOKED_AT = 100
+_MOST_LOOKED_AT, _FEWEST_STEPS = 100, 30
 _SECOND_SHARE, _SECOND_RATE = 0.3, 0.6
 _NEWCOMERS = 2.0
 """In the second phase, a validation image is drawn this many times as often as one seen before."""
@@ -65,6 +65,8 @@ def train_windows(
     unmarked = training.unmarked(len(training.images) if everything else len(splits.train))
     share = _SECOND_SHARE if everything or unmarked else 0.0
     runs = {"windows": training.first_phase(1 - share, len(unmarked), anchored=everything)}
+    if share and not training.can_go_on(len(unmarked), anchored=everything):
+        share, everything = 0.0, False
     validated = before = None
     if everything:
         validated, before = training.validate(), training.anchor_logits()
@@ -164,14 +166,20 @@ class _Training:
             vetted_on = SampledWindows.of(self.frames, [at for at in held if self._explained(at)])
         weights = self._weights(np.arange(len(self.images)) < count)
         rounds = (0.15, 0.35, 0.55, 0.75) if share == 1 else (0.2, 0.45, 0.7)
-        frames = min(unmarked, self.guessed) + anchored * 2 * len(self.anchors)
-        reserve = self._validating_seconds() + frames * self.plan.seconds_a_frame
+        reserve = self._reading_seconds(unmarked, anchored=anchored)
         reserve += self._looking_seconds() * (1 if share == 1 else 2)
         phase = Phase(self.frames, weights, rounds, share, vetted_on=vetted_on)
         run = self._run("windows", phase, share, share * (self._spare() - reserve))
         sharpen(self.model)
         self._set_first_look(held_out=True)
         return run
+
+    def can_go_on(self, unmarked: int, *, anchored: bool) -> bool:
+        """Whether a second phase has time, now that it is known how many windows a frame takes."""
+        needed = self._reading_seconds(unmarked, anchored=anchored)
+        needed += self.plan.overrun(float(self.objective.windows_read))
+        needed += _FEWEST_STEPS * STEP_COST * self.batch_size * self.plan.seconds_each
+        return self.state.remember("goes on", lambda: self._spare() > needed)
 
     def second_phase(self, share: float, unmarked: list[int], *, everything: bool) -> Run:
         guesses = self.state.remember("guesses", lambda: self._guesses(unmarked))
@@ -276,6 +284,10 @@ class _Training:
         """The seconds left, less those that setting the first look and familiarity will take."""
         familiar = 2 * _FAMILIAR * frame_cost(self.plan.views / 3, 2.3) * self.plan.seconds_each
         return min(self.deadline.left, 1e9) - familiar - self._looking_seconds() - 1
+
+    def _reading_seconds(self, unmarked: int, *, anchored: bool) -> float:
+        frames = min(unmarked, self.guessed) + anchored * 2 * len(self.anchors)
+        return self._validating_seconds() + frames * self.plan.seconds_a_frame
 
     def _looking_seconds(self) -> float:
         return 1.25 * self.looked * frame_cost(self.plan.views, 2) * self.plan.seconds_each
