@@ -10,6 +10,8 @@ from vitfit.pipeline import Pipeline
 class Scripted:
     """A session that moves a fake clock, and notes when it ran."""
 
+    batch_size = 1
+
     def __init__(self, name, clock, calls, seconds):
         self.engine, self.contract = name, colour_files()[0].contract
         self.clock, self.calls, self.seconds = clock, calls, iter(seconds)

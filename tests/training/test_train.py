@@ -264,3 +264,34 @@ def test_two_processes_give_the_result_of_one(
     assert two.history[-1].tensors["blocks.1.mlp.fc1.weight"] == "trained"
     assert torch.allclose(one.module(batch), two.module(batch), rtol=2e-3, atol=2e-2)
     assert sorted(path.name for path in tmp_path.iterdir()) == ["one", "two"]
+
+
+@pytest.mark.parametrize("larger_is_blind", [False, True])
+def test_auto_takes_the_larger_encoder_only_if_it_is_clearly_better(
+    pretrained, marks, tmp_path, monkeypatch, larger_is_blind
+):
+    blind = tiny_bundle(tmp_path / "blind", size=(8, 8), labels=("x", "y"), embed_dim=2)
+    small, larger = (pretrained, blind) if larger_is_blind else (blind, pretrained)
+    monkeypatch.setattr("vitfit.workflows.opening.SMALL_ENCODER", str(small))
+    monkeypatch.setattr("vitfit.commands.train.LARGER_ENCODER", str(larger))
+    result = train("auto", marks, tmp_path / "out", unfreeze="none")
+    assert vitfit.load(result.path).encoder.num_features == 32
+
+
+def test_with_few_objects_the_validation_images_are_learned_last(
+    pretrained, marks, tmp_path, monkeypatch
+):
+    learned, start = [], labels.LabelObjective.__init__
+
+    def counted(self, model, images, *others, **options):
+        learned.append(len(images))
+        start(self, model, images, *others, **options)
+
+    monkeypatch.setattr(labels.LabelObjective, "__init__", counted)
+    result = train(pretrained, marks, tmp_path / "out", steps=150, min_recall={"hole": 0.8})
+    assert learned == [48, 48, 60] and result.steps == 150
+    assert [stage.name for stage in result.report.stages if stage.kept] == ["all objects"]
+    assert score(result.path, marks) > 85
+    served = vitfit.optimize(result.path, tmp_path / "fast", data=marks, max_drop=0)
+    before, after = (vitfit.load(each.path).contract.thresholds for each in (result, served))
+    assert after["hole"] <= before["hole"]
