@@ -19,7 +19,7 @@ class Scripted:
     def run(self, batch):
         self.calls.append((self.engine, len(batch)))
         self.clock.now += next(self.seconds)
-        return {"logits": np.zeros((len(batch), 3), np.float32)}
+        return dict.fromkeys(("logits", "embedding"), np.zeros((len(batch), 3), np.float32))
 
 
 class Clock:
