@@ -117,8 +117,8 @@ class Contract(Record):
         return self.windows.first_look if self.windows else None
 
     def looking(self, first_look: FirstLook | None) -> Self:
-        assert self.windows, "only windows can be skipped"
-        return self.changed(windows=self.windows.changed(first_look=first_look))
+        assert self.windows or not first_look, "only windows can be skipped"
+        return self.changed(windows=self.windows and self.windows.changed(first_look=first_look))
 
     @property
     def reading(self) -> str:

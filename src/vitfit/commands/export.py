@@ -58,8 +58,7 @@ def export(
         raise InputError(f"{output} would be part of a bundle: choose another output")
     staging.reserve(output, overwrite=overwrite, marker=marker, inputs=[model])
     source = as_bundle(model)
-    loaded = load_described(source or model, described)
-    loaded = loaded.looking(None) if loaded.contract.first_look else loaded
+    loaded = load_described(source or model, described).looking(None)
     served = source.read(bundle.GRAPH) if source and source.graph else None
     from vitfit.workflows.export import note_what_stays_behind, write_for_library, write_graph
 

@@ -59,7 +59,7 @@ def train(
     overwrite: options.Overwrite = False,
     **choices: Unpack[RecipeOptions],
 ) -> TrainResult:
-    """Train `model` on `data`, and write the best stage on validation data as a bundle.
+    """Train `model` on `data`, and write it as a bundle. Validation data makes every choice.
 
     With neither `time` nor `steps`, it takes at most ten minutes. With `steps` alone it repeats.
     """

@@ -101,8 +101,8 @@ def transfer(
         raise InputError(f"{model} reads windows, so it takes images of any size as it is")
     normalisation = description.other_than(loaded.contract)
     source = with_channels(loaded, channels=channels, order=channel_order, **normalisation)
-    if source.contract.first_look and (channels or channel_order):
-        source = source.looking(None)  # Its network reads the channels that it was trained on.
+    if channels or channel_order:
+        source = source.looking(None)  # A first look reads the channels that it was trained on.
     adapted = adapt(
         source,
         size or source.contract.size,

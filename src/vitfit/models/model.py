@@ -193,8 +193,7 @@ class Model:
 
     def without_windows(self) -> "Model":
         """The same weights, not copied, reading only the view of the whole frame."""
-        model = self.looking(None) if self.contract.windows else self
-        return replace(model, contract=self.contract.changed(windows=None))
+        return replace(self.looking(None), contract=self.contract.changed(windows=None))
 
     def looking(self, first_look: FirstLook | None) -> "Model":
         """The same weights, not copied. With no first look, every window is read."""

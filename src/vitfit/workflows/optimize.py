@@ -38,8 +38,10 @@ def optimised(model: Model, config: SearchConfig, deadline: Deadline, folder: Pa
         chosen, model = next(each for each in candidates if each.chosen), builder.model
         graph = builder.graph(candidates.index(chosen))
         if passes_needed(model, config):
-            reference = None if graph == builder.graph(0) else builder.graph(0)
-            model, graph = calibrated(model, graph, reference, config)
+            reference = builder.graph(0)
+            model, graph = calibrated(
+                model, graph, None if graph == reference else reference, config
+            )
     if chosen.rejected:
         log.warning(
             "nothing meets the latency budget at %s: the nearest is %s, whose %s",

@@ -36,18 +36,24 @@ def export_graph(module: nn.Module, read: Read, contract: Contract) -> bytes:
     example = torch.zeros(2, contract.channels, *contract.size)
     with torch.no_grad():
         output_names = list(read(example[:1]))
-    file = io.BytesIO()
+    axes = {name: {0: "batch"} for name in (INPUT, *output_names)}
+    return traced(Reader(module, lambda batch: tuple(read(batch).values())), example, axes)
+
+
+def traced(module: nn.Module, example: Tensor, free_axes: dict[str, dict[int, str]]) -> bytes:
+    """`free_axes` names the input and then each output, with the axes whose length may vary."""
+    file, names = io.BytesIO(), list(free_axes)
     # The tracing exporter is several times quicker than the compiling one, and a search exports
-    # many graphs. It warns of every Python branch on a shape, but only the batch is free here.
+    # many graphs. It warns of every Python branch on a shape, but none depends on a free axis.
     with warnings.catch_warnings(action="ignore"), torch.no_grad():
         torch.onnx.export(
-            Reader(module, lambda batch: tuple(read(batch).values())).eval(),
+            module.eval(),
             (example,),
             file,  # type: ignore[arg-type]
             dynamo=False,
             opset_version=OPSET,
-            input_names=[INPUT],
-            output_names=output_names,
-            dynamic_axes={name: {0: "batch"} for name in (INPUT, *output_names)},
+            input_names=names[:1],
+            output_names=names[1:],
+            dynamic_axes=free_axes,
         )
     return file.getvalue()

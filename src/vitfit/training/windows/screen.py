@@ -1,14 +1,12 @@
 """The first look's network. It learns beside the encoder, at about a thirtieth of its cost."""
 
-import io
-import warnings
 from copy import deepcopy
 
 import torch
 from torch import Tensor, nn
 
 from vitfit.models.model import Reader
-from vitfit.runtimes.onnx.build import OPSET
+from vitfit.runtimes.onnx.build import traced
 from vitfit.runtimes.onnx.session import INPUT
 from vitfit.training.sampling import seeded
 
@@ -43,20 +41,13 @@ class ScreenNetwork(nn.Module):
 
     def graph(self) -> bytes:
         """For one picture: H x W x C bytes in, and rows x columns out."""
-        network, file = deepcopy(self).cpu().eval(), io.BytesIO()
-        plain = torch.autocast("cpu", enabled=False)
-        with warnings.catch_warnings(action="ignore"), torch.no_grad(), plain:
-            torch.onnx.export(
-                Reader(network, lambda pixels: network(pixels[None])[0, 0]).eval(),
-                (torch.zeros(64, 64, self.channels, dtype=torch.uint8),),
-                file,  # type: ignore[arg-type]
-                dynamo=False,
-                opset_version=OPSET,
-                input_names=[INPUT],
-                output_names=["cells"],
-                dynamic_axes={INPUT: {0: "height", 1: "width"}, "cells": {0: "rows", 1: "columns"}},
+        network = deepcopy(self).cpu()
+        example = torch.zeros(64, 64, self.channels, dtype=torch.uint8)
+        axes = {INPUT: {0: "height", 1: "width"}, "cells": {0: "rows", 1: "columns"}}
+        with torch.autocast("cpu", enabled=False):
+            return traced(
+                Reader(network, lambda pixels: network(pixels[None])[0, 0]), example, axes
             )
-        return file.getvalue()
 
 
 def _convolution(inputs: int, outputs: int, side: int, stride: int) -> list[nn.Module]:
